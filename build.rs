@@ -18,7 +18,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Rust's musl targets bring their C library and need no linker of the system's.
     let mut attempts = vec![(musl.clone(), Some("rust-lld".to_owned()))];
     if own.contains("-linux-") {
-        attempts.insert(0, (own, env::var("RUSTC_LINKER").ok()));
+        attempts.insert(0, (own.clone(), env::var("RUSTC_LINKER").ok()));
+        // A release is linked by zig, which has no static glibc. The system's compiler does.
+        if own == env::var("HOST")? && attempts[0].1.is_some() {
+            attempts.insert(0, (own, None));
+        }
     }
     let mut failures = Vec::new();
     let built = attempts.iter().any(|(target, linker)| {
@@ -26,6 +30,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             .map_err(|failure| failures.push(failure.to_string()))
             .is_ok()
     });
+    println!("cargo::rerun-if-env-changed=BENCH_RELEASE");
+    if !built && env::var_os("BENCH_RELEASE").is_some() {
+        eprintln!("{}", failures.join("\n"));
+        return Err(format!("a release needs its guest. Run `rustup target add {musl}`").into());
+    }
     if !built {
         // Commands that start no container still work, and BENCH_GUEST can supply the program.
         fs::write(&program, [])?;
