@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
-# A throw-away Kubernetes of one node, with an image registry, for tests. Needs root; pulls nothing.
+# A throw-away Kubernetes, with an image registry, for tests. Needs root; pulls nothing.
 #
-#   cluster-node.sh up DIR      start it
-#   cluster-node.sh down DIR    stop everything and delete the state
+#   cluster-node.sh up DIR        start it, with the node test-node
+#   cluster-node.sh add DIR N     start the node spot-N, for N from 2 to 9, with the taint spot:NoSchedule
+#   cluster-node.sh cut DIR N     take that node's cable out, and leave it running
+#   cluster-node.sh lose DIR N    end it at once, with no word to the cluster
+#   cluster-node.sh down DIR      stop everything and delete the state
 #
 # While it is up, DIR holds:
 #   kubeconfig         the account of deploy/kubernetes-rbac.yaml, in the namespace bench
@@ -12,12 +15,12 @@
 #
 # cluster.sh provides the programs. The API server and the registries get free ports on loopback.
 #
-# The node has its own network, mount, PID and UTS namespaces and no route out. Ending its PID 1
-# ends every daemon and pod, and drops its mounts, interfaces and firewall rules.
+# Each node has its own kubelet and containerd, its own network, mount, PID and UTS namespaces, and
+# no route out. Ending its PID 1 ends its daemons and pods, and drops its mounts, interfaces and
+# firewall rules. The first node also runs the control plane and the registries.
 set -euo pipefail
 
-NODE=test-node
-NODE_IP=10.199.0.1
+FIRST_IP=10.199.0.1
 PAUSE=localhost/pause:1
 
 die() { echo "error: $*" >&2; exit 1; }
@@ -42,12 +45,16 @@ wait_for() {
 }
 
 kc() { kubectl --kubeconfig "$DIR/admin.kubeconfig" --cache-dir "$S/cache" --request-timeout 30s "$@"; }
+# enter N COMMAND...
 enter() {
   local pid
-  pid=$(live_pid node) || die "no node runs in $DIR"
-  nsenter --target "$pid" --net --mount --pid --uts "$@"
+  pid=$(live_pid "node-$1") || die "no node $1 runs in $DIR"
+  nsenter --target "$pid" --net --mount --pid --uts "${@:2}"
 }
-node_ready() { kc wait --for=condition=Ready "node/$NODE" --timeout=1s && [ -z "$(kc get node "$NODE" -o 'jsonpath={.spec.taints}')" ]; }
+node_ready() {
+  kc wait --for=condition=Ready "node/$NODE" --timeout=1s &&
+    [[ $(kc get node "$NODE" -o 'jsonpath={.spec.taints}') != *node.kubernetes.io* ]]
+}
 
 # Three that differ, since all are held at once.
 free_ports() {
@@ -55,14 +62,14 @@ free_ports() {
 print(*(s.getsockname()[1] for s in [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]))'
 }
 
-# write_kubeconfig FILE PORT CREDENTIALS
+# write_kubeconfig FILE ADDRESS CREDENTIALS
 write_kubeconfig() {
   cat >"$1" <<END
 apiVersion: v1
 kind: Config
 current-context: test
 contexts: [{name: test, context: {cluster: test, user: test, namespace: bench}}]
-clusters: [{name: test, cluster: {server: "https://127.0.0.1:$2", certificate-authority: "$S/ca.crt"}}]
+clusters: [{name: test, cluster: {server: "https://$2", certificate-authority: "$S/ca.crt"}}]
 users: [{name: test, user: {$3}}]
 END
 }
@@ -76,7 +83,8 @@ write_keys() (
     openssl req -new -key "$1.key" -subj "$2" |
       openssl x509 -req -CA ca.crt -CAkey ca.key -CAcreateserial -days 30 -extfile <(printf '%s\n' "${@:3}") -out "$1.crt"
   }
-  sign server /CN=$NODE extendedKeyUsage=serverAuth "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,DNS:localhost"
+  sign server /CN=test extendedKeyUsage=serverAuth \
+    "subjectAltName=IP:127.0.0.1,$(printf 'IP:10.199.0.%s,' {1..9})DNS:localhost"
   sign admin /O=system:masters/CN=admin extendedKeyUsage=clientAuth
 )
 
@@ -91,29 +99,33 @@ END
 
 write_configs() {
   local admin="client-certificate: \"$S/admin.crt\", client-key: \"$S/admin.key\""
-  write_kubeconfig "$DIR/admin.kubeconfig" "$API_PORT" "$admin"
-  write_kubeconfig "$S/kubeconfig" 6443 "$admin"
+  write_kubeconfig "$DIR/admin.kubeconfig" "127.0.0.1:$API_PORT" "$admin"
+  write_kubeconfig "$S/kubeconfig" $FIRST_IP:6443 "$admin"
   write_registry_config registry "$REGISTRY_PORT"
   write_registry_config locked-registry "$LOCKED_PORT"
   echo "auth: {htpasswd: {realm: test, path: \"$S/htpasswd\"}}" >>"$S/locked-registry.yaml"
   # shellcheck disable=SC2016 # a bcrypt hash
   echo 'tester:$2b$04$uQkwk1o.7lxjaWrjeUJprOIomKhZPSRc7rfmCpjmxL.zNxC5y5AxO' >"$S/htpasswd"
   echo "nameserver 127.0.0.1" >"$S/resolv.conf"
-  cat >"$S/containerd.toml" <<END
+}
+
+write_node_configs() {
+  mkdir -p "$OWN/cni"
+  cat >"$OWN/containerd.toml" <<END
 version = 2
-root = "$S/containerd"
+root = "$OWN/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "$PAUSE"
 restrict_oom_score_adj = true # lowering the score takes CAP_SYS_RESOURCE
 disable_apparmor = true
-cni = { bin_dir = "$CNI_DIR", conf_dir = "$S/cni" }
+cni = { bin_dir = "$CNI_DIR", conf_dir = "$OWN/cni" }
 END
-  cat >"$S/cni/10-pods.conflist" <<END
+  cat >"$OWN/cni/10-pods.conflist" <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods0", "isGateway": true,
-  "ipam": {"type": "host-local", "subnet": "10.199.1.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+  "ipam": {"type": "host-local", "subnet": "$POD_RANGE", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
-  cat >"$S/kubelet.yaml" <<END
+  cat >"$OWN/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
@@ -137,7 +149,7 @@ END
 
 # The sandbox image: busybox, asleep until it is told to stop.
 pause_archive() {
-  local d=$S/pause
+  local d=$OWN/pause
   mkdir -p "$d/root/bin"
   cp "$(command -v busybox)" "$d/root/bin/busybox"
   for applet in $(busybox --list); do [ -e "$d/root/bin/$applet" ] || ln -s busybox "$d/root/bin/$applet"; done
@@ -160,13 +172,18 @@ make_cgroups() {
     done
   done
 }
+remove_cgroups() {
+  for root in $(cgroup_mounts); do
+    [ ! -d "$root/$CGROUP" ] || find "$root/$CGROUP" -depth -type d -delete || true
+  done
+}
 
-daemon() { { "$@" >>"$DIR/log/$1.log" 2>&1 || true; echo "$1 exited" >"$DIR/failed"; } & }
+daemon() { { "$@" >>"$DIR/log/$1-$N.log" 2>&1 || true; echo "$1 exited" >"$DIR/failed"; } & }
 
-# PID 1 of the node.
+# PID 1 of a node.
 node() {
   trap 'echo "the node exited" >"$DIR/failed"' EXIT
-  hostname $NODE
+  hostname "$NODE"
   # Paths that containerd, the kubelet and CNI use whatever their settings say.
   for path in /run /var/lib /var/log; do mount -t tmpfs tmpfs $path; done
   [ ! -e /etc/resolv.conf ] || mount --bind "$S/resolv.conf" /etc/resolv.conf
@@ -177,19 +194,39 @@ node() {
   done
   mount --make-rshared /
   ip link set lo up
-  ip link add node0 type bridge
-  ip addr add $NODE_IP/24 dev node0
+  # A bridge with no address of its own would take another with each cable.
+  ip link add node0 address "02:00:00:00:00:0$N" type bridge
+  ip addr add "$NODE_IP/24" dev node0
   ip link set node0 up
 
   cd "$S"
+  daemon containerd --config "$OWN/containerd.toml"
+  local taints=
+  if [ "$N" = 1 ]; then
+    control_plane
+  else
+    taints=spot:NoSchedule
+    ip route add default via $FIRST_IP
+    for name in registry locked-registry; do
+      daemon socat "TCP-LISTEN:$(cut -d: -f2 "$DIR/$name"),bind=127.0.0.1,fork,nodelay" UNIX-CONNECT:$name.sock
+    done
+  fi
+  touch "$OWN/started"
+  wait_for "the API server" kc get --raw /readyz --server https://$FIRST_IP:6443
+  daemon kubelet --kubeconfig kubeconfig --config "$OWN/kubelet.yaml" --root-dir "$OWN/kubelet" \
+    --node-ip "$NODE_IP" --volume-plugin-dir "$OWN/flex" ${taints:+--register-with-taints "$taints"}
+  wait
+}
+
+control_plane() {
   daemon socat UNIX-LISTEN:api.sock,fork,backlog=128,mode=600 TCP:127.0.0.1:6443,nodelay
   for name in registry locked-registry; do
     daemon docker-registry serve $name.yaml
     daemon socat UNIX-LISTEN:$name.sock,fork,backlog=128,mode=600 "TCP:$(cat "$DIR/$name"),nodelay"
   done
-  daemon containerd --config containerd.toml
   daemon etcd --data-dir etcd --unsafe-no-fsync
-  daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $NODE_IP \
+  daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $FIRST_IP \
+    --enable-admission-plugins PodNodeSelector \
     --service-cluster-ip-range 10.199.2.0/24 --authorization-mode RBAC --allow-privileged \
     --client-ca-file ca.crt --tls-cert-file server.crt --tls-private-key-file server.key \
     --service-account-issuer https://kubernetes.default.svc \
@@ -200,9 +237,30 @@ node() {
   daemon kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --service-account-private-key-file sa.key --root-ca-file ca.crt --flex-volume-plugin-dir "$S/flex"
   daemon kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
-  daemon kubelet --kubeconfig kubeconfig --config kubelet.yaml --root-dir "$S/kubelet" \
-    --node-ip $NODE_IP --volume-plugin-dir "$S/flex"
-  wait
+}
+
+start_node() {
+  write_node_configs
+  make_cgroups
+  setsid unshare --net --mount --uts --pid --fork --mount-proc --kill-child \
+    bash "$(realpath "$0")" node "$DIR" "$N" </dev/null >"$DIR/log/node-$N.log" 2>&1 &
+  local parent=$!
+  save_pid "unshare-$N" $parent
+  wait_for "the namespaces" pgrep -P $parent
+  save_pid "node-$N" "$(pgrep -P $parent)"
+  # Until the node has its own /run, ctr would talk to the containerd of the machine.
+  wait_for "the node's mounts" test -e "$OWN/started"
+  wait_for containerd enter "$N" ctr version
+  pause_archive | enter "$N" ctr --namespace k8s.io images import - >/dev/null
+}
+
+stop() {
+  local name pid
+  for name in "$@"; do
+    if pid=$(live_pid "$name"); then kill -KILL "$pid" 2>/dev/null || true; fi
+    while live_pid "$name" >/dev/null; do sleep 0.1; done
+    rm -f "$DIR/$name.pid"
+  done
 }
 
 # Leads a port of this machine's loopback to a socket of the node.
@@ -216,7 +274,7 @@ add_account() {
   kc create namespace bench
   kc apply --filename "$(dirname "$0")/../../deploy/kubernetes-rbac.yaml"
   wait_for "the default service account" kc get serviceaccount default
-  write_kubeconfig "$DIR/kubeconfig" "$API_PORT" "token: $(kc create token bench --duration 24h)"
+  write_kubeconfig "$DIR/kubeconfig" "127.0.0.1:$API_PORT" "token: $(kc create token bench --duration 24h)"
 }
 
 up() {
@@ -228,28 +286,17 @@ up() {
   [ -x "$CNI_DIR/bridge" ] || die "no CNI plugins in $CNI_DIR"
   case $DIR/ in /run/* | /var/lib/* | /var/log/*) die "the node cannot see $DIR" ;; esac
   [ ! -e "$S" ] || die "$S exists; run down first"
-  mkdir -p "$S/cni" "$DIR/log"
+  mkdir -p "$S" "$DIR/log"
   touch "$S/.cluster"
   trap down EXIT
   write_keys >"$DIR/log/openssl.log" 2>&1
   read -r API_PORT REGISTRY_PORT LOCKED_PORT < <(free_ports)
   write_configs
-  make_cgroups
-
-  setsid unshare --net --mount --uts --pid --fork --mount-proc --kill-child \
-    bash "$(realpath "$0")" node "$DIR" </dev/null >"$DIR/log/node.log" 2>&1 &
-  local parent=$!
-  save_pid unshare $parent
-  wait_for "the namespaces" pgrep -P $parent
-  save_pid node "$(pgrep -P $parent)"
+  start_node
   relay api "$API_PORT"
   relay registry "$REGISTRY_PORT"
   relay locked-registry "$LOCKED_PORT"
-
-  # Until the node has its own /run, ctr would talk to the containerd of the machine.
-  wait_for "the node's mounts" test -S "$S/api.sock"
-  wait_for containerd enter ctr version
-  pause_archive | enter ctr --namespace k8s.io images import - >/dev/null
+  wait_for "the API server" test -S "$S/api.sock"
   for name in api registry locked-registry; do
     live_pid $name >/dev/null || die "another program took the port of the $name; try again"
   done
@@ -258,27 +305,48 @@ up() {
   trap - EXIT
 }
 
+add() {
+  [ ! -e "$OWN" ] || die "the cluster has had a node $N already"
+  start_node
+  nsenter --target "$(live_pid node-1)" --net \
+    ip link add "cable$N" master node0 up type veth peer name cable netns "$(live_pid "node-$N")"
+  enter "$N" ip link set cable master node0 up
+  enter 1 ip route add "$POD_RANGE" via "$NODE_IP"
+  wait_for "the node" node_ready
+}
+
+unplug() { enter 1 ip link set "cable$N" down; }
+
+lose() {
+  # Or its kernel would close its connections, which a machine that is gone cannot.
+  unplug 2>/dev/null || true
+  stop "node-$N" "unshare-$N"
+  remove_cgroups
+}
+
 down() {
   [ -e "$S/.cluster" ] || return 0
-  local pid
-  for name in api registry locked-registry node unshare; do
-    if pid=$(live_pid $name); then kill -KILL "$pid" 2>/dev/null || true; fi
-    while live_pid $name >/dev/null; do sleep 0.1; done
-    rm -f "$DIR/$name.pid"
-  done
-  for root in $(cgroup_mounts); do
-    [ ! -d "$root/$CGROUP" ] || find "$root/$CGROUP" -depth -type d -delete || true
+  stop api registry locked-registry
+  for n in {9..1}; do
+    choose_node "$n"
+    stop "node-$N" "unshare-$N"
+    remove_cgroups
   done
   rm -rf --one-file-system "$S" "$DIR"/{kubeconfig,admin.kubeconfig,registry,locked-registry,failed}
 }
 
-[ $# = 2 ] || die "usage: $0 up|down DIR"
+choose_node() {
+  N=$1 NODE=spot-$1 NODE_IP=10.199.0.$1 POD_RANGE=10.199.1$1.0/24 OWN=$S/node-$1
+  [ "$N" != 1 ] || NODE=test-node
+  CGROUP=bench-cluster-$(printf %s "$OWN" | sha256sum | cut -c-8)
+}
+
+case $#:${1:-}:${3:-} in
+  2:up: | 2:down: | 3:add:[2-9] | 3:cut:[2-9] | 3:lose:[2-9] | 3:node:[1-9]) ;;
+  *) die "usage: $0 up|down DIR, or $0 add|cut|lose DIR N" ;;
+esac
 DIR=$(realpath -m "$2")
 S=$DIR/state
 CNI_DIR=$(dirname "$(dirname "$(command -v kubelet || echo /usr/bin/kubelet)")")/lib/cni
-CGROUP=bench-cluster-$(printf %s "$DIR" | sha256sum | cut -c-8)
-
-case $1 in
-  up | down | node) "$1" ;;
-  *) die "unknown command $1" ;;
-esac
+choose_node "${3:-1}"
+if [ "$1" = cut ]; then unplug; else "$1"; fi

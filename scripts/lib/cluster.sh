@@ -17,17 +17,7 @@ ensure_cluster_tools() {
   # Installed, the package would start a registry that listens on every address.
   if ! have docker-registry; then with_lock registry unpack_program docker-registry docker-registry; fi
   if ! have_static_busybox; then with_lock busybox unpack_program busybox-static busybox; fi
-  if [ ! -e "$cluster_tools/ready" ]; then with_lock cluster install_cluster_tools; fi
-}
-
-install_cluster_tools() {
-  if [ -e "$cluster_tools/ready" ]; then return; fi
-  have micromamba || die "the cluster's programs come from conda-forge, and there is no micromamba" \
-    "Install micromamba, then run this again."
-  say "Installing Kubernetes $cluster_version in $cluster_tools (once)"
-  rm -rf "$cluster_tools"
-  micromamba create --quiet --yes --prefix "$cluster_tools" --channel conda-forge \
-    "kubernetes-server=$cluster_version" "kubernetes-node=$cluster_version" \
-    "kubernetes-client=$cluster_version" etcd cni-plugins >&2
-  touch "$cluster_tools/ready"
+  with_lock cluster install_conda_packages "Kubernetes $cluster_version" "$cluster_tools" \
+    "Install micromamba, then run this again." \
+    kubernetes-{server,node,client}"=$cluster_version" etcd cni-plugins
 }

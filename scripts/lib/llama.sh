@@ -7,17 +7,6 @@ llama_build=9222
 llama_prefix=$dev_cache/llama.cpp-$llama_build
 tiny_model=$dev_cache/smollm2-135m-instruct.gguf
 
-install_llama_server() {
-  if [ -e "$llama_prefix/ready" ]; then return; fi
-  have micromamba || die "the tests need llama.cpp's server" \
-    "Install micromamba, or name a llama-server in BENCH_TEST_LLAMA_SERVER, then run this again."
-  say "Installing llama.cpp in $llama_prefix (once)"
-  rm -rf "$llama_prefix"
-  micromamba create --quiet --yes --prefix "$llama_prefix" --channel conda-forge \
-    "llama.cpp=$llama_build=cpu*" >&2
-  touch "$llama_prefix/ready"
-}
-
 write_tiny_model() {
   local scratch=$tiny_model.partial
   if [ -e "$tiny_model" ]; then return; fi
@@ -34,7 +23,9 @@ write_tiny_model() {
 
 ensure_llama() {
   if [ -z "${BENCH_TEST_LLAMA_SERVER:-}" ]; then
-    with_lock llama install_llama_server
+    with_lock llama install_conda_packages llama.cpp "$llama_prefix" \
+      "Install micromamba, or name a llama-server in BENCH_TEST_LLAMA_SERVER, then run this again." \
+      "llama.cpp=$llama_build=cpu*"
     export BENCH_TEST_LLAMA_SERVER=$llama_prefix/bin/llama-server
   fi
   with_lock llama write_tiny_model

@@ -42,6 +42,17 @@ unpack_program() {
   hash -r
 }
 
+# install_conda_packages WHAT PREFIX REMEDY PACKAGE...: once, from conda-forge. Hold a lock for it.
+install_conda_packages() {
+  local what=$1 prefix=$2 remedy=$3
+  if [ -e "$prefix/ready" ]; then return; fi
+  have micromamba || die "$what comes from conda-forge, and there is no micromamba" "$remedy"
+  say "Installing $what in $prefix (once)"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${@:4}" >&2
+  touch "$prefix/ready"
+}
+
 have_compose() {
   docker compose version >/dev/null 2>&1 || docker-compose version --short 2>/dev/null | grep -qv '^1\.'
 }
@@ -60,11 +71,8 @@ ensure_compose() {
 # Only Harbor needs buildx. The newest build of it reports no version, which Compose refuses.
 install_compose() {
   local prefix=$dev_cache/compose-2.33.0
-  if have_compose; then return; fi
-  say "Installing Docker Compose in $prefix (once)"
-  rm -rf "$prefix"
-  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
-    docker-compose=2.33.0 docker-buildx=0.17.0 >&2
+  install_conda_packages "Docker Compose" "$prefix" "Install micromamba, then run this again." \
+    docker-compose=2.33.0 docker-buildx=0.17.0
   mkdir -p "$dev_cache/bin"
   ln -sf "$prefix/bin/docker-buildx" "$prefix/bin/docker-compose" "$dev_cache/bin"
   hash -r
