@@ -148,11 +148,15 @@ fn a_judge_with_no_address_or_a_written_one_passes_the_gateway_and_a_hidden_one_
     ] {
         space.task(name).config(ONLY_KEY).passes_if(&script);
     }
-    let mut run = space.run_command(&["-y", &route]);
+    let mut run = space.run_command(&["-y", &route, "--keep=all"]);
     run.env("SSL_CERT_FILE", sites.path("ca.pem"));
     Ran::of(run.env("OPENAI_API_KEY", KEY)).expect(1);
-    let job = space.job();
-    for name in ["usual", "written"] {
+    // Tests that shared the agent's container now get a new one.
+    let mut regrade = space.bench(&["regrade", "jobs/job", "-y", "-twritten", "--job-name=again"]);
+    regrade.env("SSL_CERT_FILE", sites.path("ca.pem"));
+    Ran::of(regrade.env("OPENAI_API_KEY", KEY)).expect(0);
+    let (job, again) = (space.job(), space.job_named("again"));
+    for (job, name) in [(&job, "usual"), (&job, "written"), (&again, "written")] {
         let judge = job.trial(name).assert_reward(1.0).detail("judge");
         assert_eq!(judge["n_output_tokens"], 100, "{name}");
     }

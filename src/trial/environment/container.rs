@@ -19,6 +19,7 @@ use crate::secrets::Secrets;
 use crate::task::Healthcheck;
 use crate::tree::Entry;
 use crate::trial::journal::log::{Closed, Log};
+use crate::trial::verify::judge::Judges;
 use crate::trial::verify::tampering::ToolChanges;
 use crate::trial::{Failure, Result};
 
@@ -61,6 +62,7 @@ pub struct Container {
     pub began: Option<Duration>,
     /// What the agent has done to the tests' tools. None where no tests will run.
     pub tool_changes: Option<ToolChanges>,
+    pub judges: Judges,
 }
 
 impl Container {

@@ -21,7 +21,7 @@ use self::container::{AGENT_LOGS, ARTIFACT_LOGS, MAX_PROCESSES, TESTS_DIR, VERIF
 use self::firewall::AgentHosts;
 use self::services::sidecars;
 use super::context::filled;
-use super::verify::judge;
+use super::verify::judge::Judges;
 use super::{Container, Failure, Journal, Purpose, Resources, Result, Stage};
 use crate::record::error::ErrorKind;
 use crate::record::names::BUILD_LOG;
@@ -69,6 +69,7 @@ pub async fn start(
     image: &Image,
 ) -> Result<Container, Failure> {
     let (purpose, plan, backend) = (request.purpose, &request.plan, &stage.context.backend);
+    let judges = Judges::find(stage, request, image)?;
     let mut spec = ContainerSpec {
         name: format!("bench-{}", uuid::Uuid::new_v4().simple()),
         job_id: stage.context.plan.id.clone(),
@@ -77,7 +78,7 @@ pub async fn start(
         memory_mb: plan.settings.memory_mb,
         gpus: plan.settings.gpus,
         max_processes: MAX_PROCESSES,
-        network: network::kind(stage, purpose)?,
+        network: network::kind(stage, purpose, &judges)?,
         env: filled(&plan.settings.env)?,
         workdir: plan.settings.workdir.clone(),
         payloads: request.payloads.clone(),
@@ -87,7 +88,7 @@ pub async fn start(
         },
     };
     if purpose == Purpose::Tests && stage.task.config.verifier.environment.is_some() {
-        judge::withhold_keys(stage, &mut spec.env);
+        judges.withhold_keys(&mut spec.env);
     }
     firewall::add(stage, request, &mut spec).await;
     let stack = services::plan_stack(stage, journal, resources, plan, &mut spec).await?;
@@ -126,6 +127,7 @@ pub async fn start(
         has_survivors: false,
         began: None,
         tool_changes: None,
+        judges,
     })
 }
 

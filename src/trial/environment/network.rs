@@ -13,7 +13,7 @@ use crate::record::trial::FlagKind;
 use crate::relay::egress::{Fault, Session};
 use crate::sandbox::Network;
 use crate::sandbox::stream::{GateSetup, Guest, GuestError, Sockets};
-use crate::trial::verify::judge;
+use crate::trial::verify::judge::Judges;
 use crate::trial::{Container, Failure, Journal, Purpose, Result, Stage};
 
 /// The runner's end of a container's connections, under network rules.
@@ -104,17 +104,13 @@ pub(super) fn policies(stage: &Stage, purpose: Purpose) -> Vec<Policy> {
     stage.stages().into_iter().flat_map(of_stage).collect()
 }
 
-pub(super) fn kind(stage: &Stage, purpose: Purpose) -> Result<Network, Failure> {
+pub(super) fn kind(stage: &Stage, purpose: Purpose, judges: &Judges) -> Result<Network, Failure> {
     let policies = policies(stage, purpose);
     if policies.iter().all(|policy| policy.is_closed()) {
         return Ok(Network::None);
     }
     let is_plain = |policy: &Policy| !policy.has_rules();
-    let is_judged = |stage: &Stage| {
-        stage.task.config.verifier.is_separate == (purpose == Purpose::Tests)
-            && judge::needs_interception(stage)
-    };
-    let has_judge = stage.stages().iter().any(is_judged);
+    let has_judge = judges.need_interception();
     if policies.iter().all(is_plain) && !has_judge && stage.network.connect_to.is_empty() {
         return Ok(Network::Bridge);
     }

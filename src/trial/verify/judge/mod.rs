@@ -27,11 +27,14 @@ use crate::relay::egress::{Denial, Stream};
 use crate::relay::gateway::{
     Gateway, JudgeSetup, Metered, Recorder, Session, SessionSetup, UnderWay,
 };
+use crate::sandbox::Image;
 use crate::sandbox::stream::{Command, Contact};
+use crate::task::compose::{MAIN, entries};
 use crate::task::resolve_env;
 use crate::trial::context::{filled, host_variable};
+use crate::trial::environment::ContainerRequest;
 use crate::trial::journal::blame::Scope;
-use crate::trial::{Container, Failure, Journal, Result, Stage};
+use crate::trial::{Container, Failure, Journal, Purpose, Result, Stage};
 
 /// What people call the engine's machine in an address that is meant for a container.
 const ENGINE_HOSTS: [&str; 2] = ["host.docker.internal", "host.containers.internal"];
@@ -52,18 +55,35 @@ struct Origin {
     failed_handshake: Option<Denial>,
 }
 
-/// Whether the container of these tests has to send its connections through the runner.
-pub fn needs_interception(stage: &Stage) -> bool {
-    let config = &stage.task.config;
-    let of_container = (config.verifier.environment.as_deref()).unwrap_or(&config.environment);
-    let variables = resolve_env(&of_container.env, &host_variable).unwrap_or_default();
-    find(stage, variables.values).is_some_and(|setup| !setup.fixed.is_empty())
-}
+/// The judges of the tests that will run in one container, by the index of their step.
+pub struct Judges(BTreeMap<Option<usize>, Setup>);
 
-/// Takes the judge's keys out of a separate verifier's container. Its tests get tokens instead.
-pub fn withhold_keys(stage: &Stage, variables: &mut BTreeMap<String, String>) {
-    if let Some(setup) = find(stage, variables.clone()) {
-        variables.retain(|_, value| !setup.keys.contains(value.trim()));
+impl Judges {
+    pub fn find(stage: &Stage, request: &ContainerRequest, image: &Image) -> Result<Self, Failure> {
+        let of_image = image.env.iter().filter_map(|pair| pair.split_once('='));
+        let of_main = (request.plan.project.iter())
+            .flat_map(|project| entries(&project.service(MAIN)["environment"]))
+            .filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)));
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+        let mut variables = BTreeMap::from_iter(of_image.chain(of_main).map(owned));
+        variables.extend(filled(&request.plan.settings.env)?);
+
+        let mut stages = stage.stages();
+        stages
+            .retain(|it| request.purpose == Purpose::Tests || !it.task.config.verifier.is_separate);
+        let found = |it: &Stage| Some((it.step_index, find(it, variables.clone())?));
+        Ok(Self(stages.iter().filter_map(found).collect()))
+    }
+
+    /// Whether the container has to send its connections through the runner.
+    pub fn need_interception(&self) -> bool {
+        self.0.values().any(|setup| !setup.fixed.is_empty())
+    }
+
+    /// Takes their keys out of a separate verifier's container. Its tests get tokens instead.
+    pub fn withhold_keys(&self, variables: &mut BTreeMap<String, String>) {
+        let is_key = |value: &str| self.0.values().any(|setup| setup.keys.contains(value));
+        variables.retain(|_, value| !is_key(value.trim()));
     }
 }
 
@@ -112,7 +132,7 @@ impl Judge {
         container: &Container,
         command: &mut Command,
     ) -> Result<Option<Self>> {
-        let Some(setup) = find(stage, container.variables()) else {
+        let Some(setup) = container.judges.0.get(&stage.step_index).cloned() else {
             replay::check_unused(&container.variables())?;
             replay::check_unused(&command.env)?;
             return Ok(None);

@@ -35,7 +35,7 @@ pub struct TestsView<'a> {
     pub host: Variables<'a>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Setup {
     pub keys: BTreeSet<String>,
     /// The variables that will lead to the gateway, each with the address that it stands for.
