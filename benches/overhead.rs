@@ -14,6 +14,7 @@ mod overhead {
     pub mod stand_in;
     pub mod table;
     pub mod task;
+    pub mod task_reads;
     pub mod trial;
 }
 
@@ -82,6 +83,8 @@ enum Mode {
     Recording,
     /// `list` and `--dry-run` on many tasks
     Tasks,
+    /// The bytes that a job reads of a build context of 1 GB
+    Reads,
     /// A long job on a stand-in engine
     Job,
     /// Many containers at once
@@ -120,6 +123,7 @@ fn main() -> ExitCode {
             Mode::Gateway => gateway::measure,
             Mode::Recording => recording::measure,
             Mode::Tasks => many_tasks::measure,
+            Mode::Reads => task_reads::measure,
             Mode::Job => long_job::measure,
             Mode::Live => live::measure,
         };

@@ -1,17 +1,16 @@
 //! The digest by which a result names the exact task that it came from.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use ignore::gitignore::GitignoreBuilder;
 use sha2::{Digest, Sha256};
 
 use super::discover::is_job_output;
 use super::ignored::Ignored;
-use super::{FILES, PARTS, Task};
+use super::{FILES, PARTS, Task, file_digest};
 use crate::input;
 use crate::problem::Problem;
 use crate::text::sha256;
@@ -87,11 +86,16 @@ impl Task {
     pub fn was_touched_since(&self, time: jiff::Timestamp) -> bool {
         // File systems keep coarser times than the clock does.
         let since = time.as_second() - 2;
-        let is_older =
-            |path: &Path| fs::metadata(path).is_ok_and(|metadata| metadata.ctime() < since);
+        let is_untouched = |entry: walkdir::DirEntry| {
+            fs::metadata(entry.path()).is_ok_and(|metadata| {
+                // This walk does not enter a linked folder, and that of the checksum does.
+                let is_unseen = entry.depth() > 0 && entry.path_is_symlink() && metadata.is_dir();
+                metadata.ctime() < since && !is_unseen
+            })
+        };
         !walkdir::WalkDir::new(&self.dir)
             .into_iter()
-            .all(|entry| entry.is_ok_and(|entry| is_older(entry.path())))
+            .all(|entry| entry.is_ok_and(is_untouched))
     }
 }
 
@@ -172,20 +176,6 @@ pub fn content_digest(mut files: Vec<(PathBuf, String)>) -> String {
         hasher.update([path.as_os_str().as_bytes(), b"\0", digest.as_bytes(), b"\n"].concat());
     }
     hex::encode(hasher.finalize())
-}
-
-pub fn file_digest(path: &Path) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(64 << 10, File::open(path)?);
-    let mut hasher = Sha256::new();
-    loop {
-        let chunk = reader.fill_buf()?;
-        if chunk.is_empty() {
-            return Ok(hex::encode(hasher.finalize()));
-        }
-        hasher.update(chunk);
-        let length = chunk.len();
-        reader.consume(length);
-    }
 }
 
 fn at(path: &Path, error: io::Error) -> io::Error {

@@ -1,24 +1,30 @@
 //! The tests and the solution, as they are put into a container.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
 
 use super::ignored::Ignored;
+use super::memo::{Memo, read_start};
 use super::{ImageSource, Task, VerifierPlan};
 use crate::input::{self, MAX_TEXT_BYTES};
 use crate::problem::Problem;
 use crate::tree::{Content, Entry};
 
+static SCRIPTS: Memo<Script> = Memo::new(1 << 20, |script| match script {
+    Script::Cleaned(bytes) => bytes.len(),
+    _ => 0,
+});
+
+#[derive(Clone)]
 pub enum Script {
     AsSaved,
     /// It would not run as it was saved. This is what it should hold.
     Cleaned(Vec<u8>),
     /// It is in an encoding that neither a shell nor bench reads.
-    Unreadable(Problem),
+    Unreadable(Box<Problem>),
 }
 
 impl Task {
@@ -102,27 +108,32 @@ fn prepare(root: &Path, entry_point: &str, ignored: &Ignored) -> io::Result<Vec<
 
 /// `None` for a data file: one that is not named like a shell script and has no `#!` line.
 pub fn script(path: &Path) -> io::Result<Option<Script>> {
-    let mut file = File::open(path)?;
-    let mut bytes = Vec::new();
-    file.by_ref().take(16).read_to_end(&mut bytes)?;
     let is_shell = path
         .extension()
         .is_some_and(|ending| ending.eq_ignore_ascii_case("sh") || ending == "bash");
     // Rust files and some data formats open with `#!` too, but name no program's path.
-    let has_interpreter = input::lossy_text(&bytes)
-        .strip_prefix("#!")
-        .is_some_and(|rest| rest.trim_ascii_start().starts_with('/'));
-    if !is_shell && !has_interpreter {
+    let names_interpreter = |start: &[u8]| {
+        let text = input::lossy_text(start);
+        (text.strip_prefix("#!")).is_some_and(|rest| rest.trim_ascii_start().starts_with('/'))
+    };
+    if !is_shell && !names_interpreter(&read_start(path, 16)?) {
         return Ok(None);
     }
-    file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_TEXT_BYTES {
+    if path.metadata()?.len() > MAX_TEXT_BYTES {
         return Ok(Some(Script::AsSaved));
     }
-    Ok(Some(match clean(&bytes) {
-        Ok(cleaned) if cleaned == bytes => Script::AsSaved,
-        Ok(cleaned) => Script::Cleaned(cleaned),
-        Err(problem) => Script::Unreadable(problem.in_file(path)),
+    let script = SCRIPTS.read(path, u64::MAX, |file| {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        Ok(match clean(&bytes) {
+            Ok(cleaned) if cleaned == bytes => Script::AsSaved,
+            Ok(cleaned) => Script::Cleaned(cleaned),
+            Err(problem) => Script::Unreadable(problem.into()),
+        })
+    })?;
+    Ok(Some(match script {
+        Script::Unreadable(problem) => Script::Unreadable(problem.in_file(path).into()),
+        script => script,
     }))
 }
 

@@ -205,7 +205,7 @@ fn check_tree(dir: &Path, root: &Path, parsed: &mut Parsed, layout: &mut Layout)
                     )
                     .in_file(path),
                 ),
-                Ok(Some(Script::Unreadable(problem))) => parsed.problems.push(problem),
+                Ok(Some(Script::Unreadable(problem))) => parsed.problems.push(*problem),
                 Ok(_) => {}
                 Err(error) => parsed.problems.push(input::unreadable(&path, error)),
             },

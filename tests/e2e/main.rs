@@ -58,6 +58,8 @@ mod survivors;
 mod swe;
 mod tampering;
 mod task_features;
+#[cfg(target_os = "linux")]
+mod task_reads;
 mod terminal;
 mod tools;
 mod training;

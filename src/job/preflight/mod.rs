@@ -24,6 +24,7 @@ use crate::record::plan::Plan;
 use crate::record::settings::BackendChoice;
 use crate::relay::gateway::Gateway;
 use crate::relay::search::Search;
+use crate::sandbox::docker::read_build_context;
 use crate::sandbox::{Backend, ImageOptions};
 use crate::secrets::Secrets;
 use crate::task::{Mount, MountKind, Task};
@@ -61,6 +62,9 @@ impl Job {
             search.as_deref(),
             &draft.host_use,
         );
+        if !is_resumed {
+            read_build_contexts(&plan, &draft.inputs, &*backend);
+        }
         let (plan, dir) = store(plan, draft.target, &draft.inputs, draft.supplied)?;
         Ok(Self {
             plan: Arc::new(plan),
@@ -148,6 +152,16 @@ fn pin(
     plan.host_variables = union(plan.host_variables, agreed.variables.iter());
     plan.host_grants = union(plan.host_grants, agreed.grants.keys());
     plan
+}
+
+/// The checksums then need no read of those files.
+fn read_build_contexts(plan: &Plan, inputs: &Inputs, backend: &dyn Backend) {
+    let (settings, arch) = (&plan.settings, backend.engine().arch.image_name());
+    for task in inputs.tasks.values() {
+        for (source, _) in task.needs(plan.runs_agents(), settings.force_build).images {
+            read_build_context(&source, &settings.image_maps, arch);
+        }
+    }
 }
 
 /// A new job gets its tasks' checksums and its directory's name. The plan never changes after this.

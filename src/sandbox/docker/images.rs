@@ -5,6 +5,7 @@ mod composed;
 mod context;
 mod dockerfile;
 mod export;
+mod known_contexts;
 mod progress;
 mod pull;
 mod slots;
@@ -31,6 +32,7 @@ use crate::sandbox::image::{ImageName, ImageOptions, mapped};
 use crate::sandbox::{EngineError, Image, ImageError, ImageRequest};
 use crate::task::{BuildOptions, ImageSource};
 use context::Context;
+pub use context::read_build_context;
 use slots::Slots;
 
 const REPOSITORY: &str = "bench-image";

@@ -1,13 +1,12 @@
 //! Tests and solutions that the agent can read. An error stops a job, so doubt makes it a warning.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::Path;
 
 use super::dockerfile::Copy;
 use super::{Finding, Folder, Lint, MAX_SOURCE_BYTES, Severity};
 use crate::problem::Problem;
-use crate::task::DOCKERFILE;
+use crate::task::{DOCKERFILE, file_digest};
 
 const ANSWER_MARKS: [&str; 5] = [
     "expected",
@@ -112,10 +111,10 @@ impl Hidden<'_> {
             let Some(candidates) = by_size.get(size).filter(|_| matters) else {
                 continue;
             };
-            let content = fs::read(original).unwrap_or_default();
+            let digest = file_digest(original).unwrap_or_default();
             twins.extend(candidates.iter().filter_map(|visible| {
                 let stays = stays_in_image(lint, visible)?;
-                let is_same = fs::read(visible).is_ok_and(|other| other == content);
+                let is_same = file_digest(visible).is_ok_and(|other| other == digest);
                 is_same.then_some(Twin {
                     visible,
                     original,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{Finding, Folder, Lint, Severity};
 use crate::problem::Problem;
-use crate::task::{INSTRUCTION_FILE, ImageSource};
+use crate::task::{INSTRUCTION_FILE, ImageSource, read_start};
 
 const POINTER_BYTES: RangeInclusive<u64> = 50..=1024;
 
@@ -58,11 +58,10 @@ pub fn find(lint: &Lint) -> Vec<Finding> {
 }
 
 pub fn is_lfs_pointer(path: &Path) -> bool {
-    let is_pointer = |text: String| {
-        text.starts_with("version https://git-lfs.") && text.contains("\noid sha256:")
-    };
+    const START: &[u8] = b"version https://git-lfs.";
     fs::metadata(path).is_ok_and(|file| POINTER_BYTES.contains(&file.len()))
-        && fs::read_to_string(path).is_ok_and(is_pointer)
+        && read_start(path, START.len() as u64).is_ok_and(|start| *start == *START)
+        && fs::read_to_string(path).is_ok_and(|text| text.contains("\noid sha256:"))
 }
 
 fn is_about_lfs(instruction: &str) -> bool {

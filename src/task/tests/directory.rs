@@ -292,6 +292,16 @@ fn the_checksum_is_harbors_and_ignores_job_output() {
 }
 
 #[test]
+fn a_task_with_a_linked_folder_never_passes_for_untouched() {
+    let sample = configured("");
+    let (task, later) = (sample.load(), jiff::Timestamp::MAX);
+    assert!(!task.was_touched_since(later));
+    let elsewhere = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), sample.path("environment/data")).unwrap();
+    assert!(task.was_touched_since(later));
+}
+
+#[test]
 fn a_problem_can_be_put_at_a_key() {
     let sample = configured("\n[verifier.env]\nA = '1'\n'B.C' = '${B}'");
     let task = sample.load();

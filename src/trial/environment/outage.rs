@@ -1,7 +1,6 @@
 //! Decides whether a host that the agent or the tests depend on was down.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 
 use futures_util::future::join_all;
@@ -9,12 +8,14 @@ use hyper::StatusCode;
 
 use super::firewall::AgentHosts;
 use super::network::Gate;
+use crate::input::MAX_TEXT_BYTES;
 use crate::policy::network::{Dependencies, Dependency, Host, Policy, Role, python_commands};
 use crate::record::error::ErrorKind;
 use crate::record::trial::Phase;
 use crate::relay::egress::{Egress, Health, UNANSWERED};
 use crate::sandbox::Network;
 use crate::sandbox::stream::{Contact, GuestError};
+use crate::task::read_start;
 use crate::tree::Content;
 use crate::trial::context::filled;
 use crate::trial::journal::listed;
@@ -119,8 +120,8 @@ fn needed_by_tests(stage: &Stage, container: &Container) -> Dependencies {
     scripts.sort_by_key(|it| order(&it.path));
     for script in scripts.into_iter().take(MAX_SCRIPTS) {
         let bytes = match script.content {
-            Content::File(path) => fs::read(path).unwrap_or_default(),
-            Content::Bytes(bytes) => bytes,
+            Content::File(path) => read_start(&path, MAX_TEXT_BYTES).unwrap_or_default(),
+            Content::Bytes(bytes) => bytes.into(),
             _ => continue,
         };
         let text = String::from_utf8_lossy(&bytes);

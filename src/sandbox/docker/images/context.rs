@@ -11,15 +11,15 @@ use tar::EntryType;
 use tokio_util::sync::CancellationToken;
 
 use super::dockerfile::Dockerfile;
+use super::known_contexts::{ContextDigest, Summary};
 use crate::input::read_text;
 use crate::problem::Problem;
 use crate::record::settings::ImageMap;
 use crate::sandbox::{ImageError, roots_header};
-use crate::task::BuildOptions;
 use crate::task::dockerfile::ignore::{IGNORE_FILE, Ignore};
+use crate::task::{BuildOptions, ImageSource, known_digest, read_for_digest};
 
 const DOCKERFILE: &str = "Dockerfile";
-const DIGEST_BYTES: usize = 16;
 
 /// Holds no list of files, so its size does not grow with theirs.
 pub struct Context {
@@ -34,8 +34,28 @@ pub struct Context {
 
 type Archive<'a> = tar::Builder<&'a mut dyn Write>;
 
+/// What a walk does with the content of a file.
+enum Pass<'a, 'b> {
+    /// Reads nothing, and fails at a file whose digest is not known. It gives only the summary.
+    Recall,
+    Read,
+    /// Adds all but the named files to the archive. It gives only the digest.
+    Send(&'a mut Archive<'b>, &'a [&'a str]),
+}
+
+/// Call it before the task's checksum is taken, so that one read serves both. What is wrong with
+/// the context is left for the trial that needs the image.
+pub fn read_build_context(source: &ImageSource, maps: &[ImageMap], arch: &str) {
+    let (dir, options) = match source {
+        ImageSource::Prebuilt(_) => return,
+        ImageSource::Build(dir) => (dir.clone(), BuildOptions::default()),
+        ImageSource::BuildWith(dir, options) => (dir.clone(), options.clone()),
+    };
+    _ = Context::read(dir, options, maps, arch, &CancellationToken::new());
+}
+
 impl Context {
-    /// Reads every file, so it blocks. `arch` is the engine's, as Docker spells it.
+    /// It may read every file, so it blocks. `arch` is the engine's, as Docker spells it.
     pub fn read(
         dir: PathBuf,
         options: BuildOptions,
@@ -59,7 +79,15 @@ impl Context {
             ignore,
             ignore_file,
         };
-        context.digest = context.walk(None, &[], stop)?;
+        let recalled = context.walk(Pass::Recall, stop).ok();
+        context.digest = hex::encode(match recalled.and_then(|(_, summary)| summary.digest()) {
+            Some(digest) => digest,
+            None => {
+                let (digest, summary) = context.walk(Pass::Read, stop)?;
+                summary.remember(digest);
+                digest
+            }
+        });
         Ok(context)
     }
 
@@ -80,7 +108,8 @@ impl Context {
         let needs_rules = !for_buildkit && self.ignore.excludes(DOCKERFILE) && !sends_own_rules;
         let withheld: &[&str] = if needs_rules { &[IGNORE_FILE] } else { &[] };
         let mut archive = tar::Builder::new(out);
-        if self.walk(Some(&mut archive), withheld, stop)? != self.digest {
+        let (sent, _) = self.walk(Pass::Send(&mut archive, withheld), stop)?;
+        if hex::encode(sent) != self.digest {
             let remedy = "Leave a task's files alone while its job runs, and start the job again.";
             return Err(Problem::new("changed during the job", remedy)
                 .in_file(&self.dir)
@@ -103,23 +132,22 @@ impl Context {
         Ok(())
     }
 
-    /// Digests the files, and adds all but the Dockerfile and the `withheld` to the archive.
+    /// Goes through all files but the Dockerfile.
     fn walk(
         &self,
-        mut archive: Option<&mut Archive>,
-        withheld: &[&str],
+        mut pass: Pass,
         stop: &CancellationToken,
-    ) -> Result<String, Problem> {
-        let mut hasher = Sha256::new();
-        hash_field(&mut hasher, self.dockerfile.text.as_bytes());
+    ) -> Result<(ContextDigest, Summary), Problem> {
+        let mut hasher = Hasher::default();
+        hasher.field(self.dockerfile.text.as_bytes());
         let arguments = self.options.arguments.iter();
         for text in arguments
             .flat_map(|(name, value)| [name, value])
             .chain(&self.options.target)
         {
-            hash_field(&mut hasher, text.as_bytes());
+            hasher.field(text.as_bytes());
         }
-        hasher.update([u8::from(self.ignore.excludes(DOCKERFILE))]);
+        hasher.update(&[u8::from(self.ignore.excludes(DOCKERFILE))]);
         let mut pending = self
             .children(Path::new(""))
             .map_err(|error| unreadable(&self.dir, error))?;
@@ -145,12 +173,10 @@ impl Context {
                 continue;
             }
             for entry in held_back.drain(..).chain([path.clone()]) {
-                let archive = (archive.as_deref_mut()).filter(|_| !withheld.contains(&&*text));
-                self.add(&entry, &mut hasher, archive, stop)
-                    .map_err(failed)?;
+                (self.add(&entry, &mut hasher, &mut pass, stop)).map_err(failed)?;
             }
         }
-        Ok(hex::encode(&hasher.finalize()[..DIGEST_BYTES]))
+        Ok(hasher.finish())
     }
 
     /// Sorted backwards, to be popped in order.
@@ -165,17 +191,24 @@ impl Context {
     fn add(
         &self,
         path: &Path,
-        hasher: &mut Sha256,
-        archive: Option<&mut Archive>,
+        hasher: &mut Hasher,
+        pass: &mut Pass,
         stop: &CancellationToken,
     ) -> io::Result<()> {
         let source = self.dir.join(path);
         let metadata = fs::symlink_metadata(&source)?;
-        hash_field(hasher, path.as_os_str().as_bytes());
-        hasher.update(metadata.mode().to_le_bytes());
+        let is_recall = matches!(pass, Pass::Recall);
+        let archive = match pass {
+            Pass::Send(archive, withheld) if !withheld.iter().any(|it| path == Path::new(it)) => {
+                Some(archive)
+            }
+            _ => None,
+        };
+        hasher.field(path.as_os_str().as_bytes());
+        hasher.update(&metadata.mode().to_le_bytes());
         if metadata.is_symlink() {
             let target = fs::read_link(&source)?;
-            hash_field(hasher, target.as_os_str().as_bytes());
+            hasher.field(target.as_os_str().as_bytes());
             let mut header = header(&metadata, EntryType::Symlink, 0);
             archive.map_or(Ok(()), |archive| {
                 archive.append_link(&mut header, path, target)
@@ -186,17 +219,26 @@ impl Context {
                 archive.append_data(&mut header, path, io::empty())
             })
         } else if metadata.is_file() {
-            hasher.update(metadata.len().to_le_bytes());
-            let mut content = Hashing {
-                file: File::open(&source)?.take(metadata.len()),
-                hasher,
-                stop,
+            hasher.update(&metadata.len().to_le_bytes());
+            hasher.bytes += metadata.len();
+            let mut take = |chunk: &[u8]| {
+                hasher.digest.update(chunk);
+                match stop.is_cancelled() {
+                    true => Err(io::Error::other("nobody waits for the build")),
+                    false => Ok(()),
+                }
             };
-            let mut header = header(&metadata, EntryType::Regular, metadata.len());
-            match archive {
-                Some(archive) => archive.append_data(&mut header, path, content),
-                None => io::copy(&mut content, &mut io::sink()).map(drop),
+            if let Some(archive) = archive {
+                let content = Inspected(File::open(&source)?.take(metadata.len()), &mut take);
+                let mut header = header(&metadata, EntryType::Regular, metadata.len());
+                return archive.append_data(&mut header, path, content);
             }
+            let digest = match is_recall {
+                true => known_digest(&source).ok_or(io::ErrorKind::NotFound)?,
+                false => read_for_digest(&source, take)?,
+            };
+            hasher.summary.update(digest);
+            Ok(())
         } else {
             Err(io::Error::other("it is a pipe or a device"))
         }
@@ -222,24 +264,41 @@ fn header(metadata: &Metadata, kind: EntryType, size: u64) -> tar::Header {
     header
 }
 
-fn hash_field(hasher: &mut Sha256, bytes: &[u8]) {
-    hasher.update((bytes.len() as u64).to_le_bytes());
-    hasher.update(bytes);
+#[derive(Default)]
+struct Hasher {
+    digest: Sha256,
+    summary: Sha256,
+    bytes: u64,
 }
 
-struct Hashing<'a> {
-    file: io::Take<File>,
-    hasher: &'a mut Sha256,
-    stop: &'a CancellationToken,
+impl Hasher {
+    fn update(&mut self, bytes: &[u8]) {
+        self.digest.update(bytes);
+        self.summary.update(bytes);
+    }
+
+    fn field(&mut self, bytes: &[u8]) {
+        self.update(&(bytes.len() as u64).to_le_bytes());
+        self.update(bytes);
+    }
+
+    fn finish(self) -> (ContextDigest, Summary) {
+        let digest = self.digest.finalize();
+        let summary = Summary {
+            hash: self.summary.finalize().into(),
+            bytes: self.bytes,
+        };
+        (std::array::from_fn(|index| digest[index]), summary)
+    }
 }
 
-impl Read for Hashing<'_> {
+/// Shows all that is read to a function, which can stop the reading.
+struct Inspected<'a>(io::Take<File>, &'a mut dyn FnMut(&[u8]) -> io::Result<()>);
+
+impl Read for Inspected<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.stop.is_cancelled() {
-            return Err(io::Error::other("nobody waits for the build"));
-        }
-        let count = self.file.read(buffer)?;
-        self.hasher.update(&buffer[..count]);
+        let count = self.0.read(buffer)?;
+        (self.1)(&buffer[..count])?;
         Ok(count)
     }
 }

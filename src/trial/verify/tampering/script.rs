@@ -1,11 +1,10 @@
 //! Finds the commands that a task's tests run, each with the state of the shell at that point.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use crate::policy::shell::{self, MAX_SCRIPT_BYTES, SUBSTITUTION, base_name};
+use crate::task::read_start;
 use crate::tree::{Content, Entry};
 use crate::trial::environment::container::{TEST_SCRIPT, TESTS_DIR};
 use crate::trial::work::restore::normalized;
@@ -46,15 +45,11 @@ impl Sources {
                 Content::Link(target) => linked(target.strip_prefix(".").unwrap_or(target))?,
                 _ => entry,
             };
-            let mut bytes = Vec::new();
-            match &file.content {
-                Content::File(path) => {
-                    let mut start = File::open(path).ok()?.take(MAX_SCRIPT_BYTES as u64);
-                    start.read_to_end(&mut bytes).ok()?;
-                }
-                Content::Bytes(cleaned) => bytes.clone_from(cleaned),
+            let bytes = match &file.content {
+                Content::File(path) => read_start(path, MAX_SCRIPT_BYTES as u64).ok()?,
+                Content::Bytes(cleaned) => cleaned[..].into(),
                 Content::Directory | Content::Link(_) => return None,
-            }
+            };
             let text = String::from_utf8_lossy(&bytes).into_owned();
             Some((format!("{TESTS_DIR}/{}", entry.path.display()), text))
         };

@@ -50,6 +50,18 @@ fn the_digest_follows_what_reaches_the_image() {
     }
 }
 
+/// Saved work is tied to its image, so another name for the same files would devalue it.
+#[test]
+fn the_digest_is_that_of_earlier_releases_whether_it_is_read_or_recalled() {
+    let scratch = Scratch::new();
+    scratch.write("task/Dockerfile", "FROM local/base:1\n");
+    scratch.write("task/file", "one");
+    fs::set_permissions(scratch.path("task/file"), fs::Permissions::from_mode(0o644)).unwrap();
+    for _ in 0..2 {
+        assert_eq!(digest(&scratch, &[]), "baa2e2a70c1b2c0037f2428a37a0bc32");
+    }
+}
+
 /// The paths, modes and link targets below /copy in an image.
 fn listing(scratch: &Scratch, image: &str) -> Vec<(String, u32, Option<PathBuf>)> {
     let container = scratch.create(&fastrand::u64(..).to_string(), &[image, "none"]);
