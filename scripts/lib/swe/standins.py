@@ -128,7 +128,10 @@ def stand_in(row: dict[str, Any], base: str) -> dict[str, Any]:
     image = f"standin/{row['instance_id']}"
     if not run("docker", "images", "--quiet", image):
         build(base, image, row["repo"], row["patch"], row["test_patch"])
-    commit = git_hash(image, "v1")
+    return with_image(row, image, git_hash(image, "v1"))
+
+
+def with_image(row: dict[str, Any], image: str, commit: str) -> dict[str, Any]:
     if "eval_script" not in row:
         return row | {"docker_image": image, "base_commit": commit}
     script = row["eval_script"].replace(row["base_commit"], commit)
