@@ -14,6 +14,10 @@ ensure_system_tools() {
   done
   have "${BENCH_TEST_CHROMIUM:-chromium}" || missing+=(chromium)
   [ "$(uname)" != Linux ] || have ip || missing+=(iproute2)
+  if [ "$(uname)" = Linux ]; then
+    have fusermount || missing+=(fuse3)
+    /usr/bin/python3 -c 'import fusepy' 2>/dev/null || missing+=(python3-fusepy)
+  fi
   compgen -G '/lib/ld-musl-*.so.1' >/dev/null || missing+=(musl)
   if [ ${#missing[@]} -gt 0 ]; then install_packages "${missing[@]}"; fi
   # Installed, the package would replace the busybox that the system boots with.

@@ -184,6 +184,18 @@ impl Agent {
         if request.model.is_none() {
             definition.model.take_if(|model| model.optional);
         }
+        Self::defined_by(definition, request)
+    }
+
+    /// Only for fetching the program of an agent that cannot run as asked. With it comes whether
+    /// the agent has to be given a model.
+    pub fn without_model(request: &Request) -> Result<(Self, bool), Problem> {
+        let mut definition = Definition::named(&request.name)?;
+        let needs_model = (definition.model.take()).is_some_and(|model| model.must_be_named());
+        Ok((Self::defined_by(definition, request)?, needs_model))
+    }
+
+    fn defined_by(mut definition: Definition, request: &Request) -> Result<Self, Problem> {
         let mut typed = options_of(request, &definition)?;
         definition.configure_class(&mut typed, request.model.as_deref())?;
         let given = options::check_all(&definition, &typed)?;

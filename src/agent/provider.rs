@@ -127,7 +127,7 @@ impl Agent {
             return Ok(());
         };
         let name = self.name();
-        if self.model.is_none() && (model.required || model.prefix == Prefix::Required) {
+        if self.model.is_none() && model.must_be_named() {
             let remedy = "Give one with --model, as PROVIDER/MODEL.";
             return Err(Problem::new(
                 format!("{name} has no model of its own"),
@@ -218,6 +218,11 @@ impl Provider {
 }
 
 impl Model {
+    /// Whether the agent has no model of its own.
+    pub(super) fn must_be_named(&self) -> bool {
+        !self.optional && (self.required || self.prefix == Prefix::Required)
+    }
+
     /// The provider that a name's prefix picks, and the name as the agent gets it. An unknown
     /// prefix stays, since servers that route to many makers have it in their models' names.
     pub fn split<'a>(&self, typed: &'a str) -> (Option<&Provider>, &'a str) {

@@ -1,5 +1,6 @@
 //! Makes the checks that precede a job, and reports each rather than stop at the first that fails.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use serde::Serialize;
 use super::Observer;
 use super::preflight::access::{Access, fetch_program};
 use super::preflight::class;
+use crate::agent::{self, Agent};
 use crate::model::Prices;
 use crate::plan::{JobOptions, agents};
 use crate::problem::{Problem, unwritable};
@@ -21,6 +23,8 @@ const MIN_FREE_BYTES: u64 = 100 << 20;
 pub struct Check {
     pub name: &'static str,
     pub ok: bool,
+    /// Nothing failed, but the detail needs reading.
+    pub is_note: bool,
     pub detail: String,
 }
 
@@ -29,7 +33,15 @@ impl Check {
         Self {
             name,
             ok: outcome.is_ok(),
+            is_note: false,
             detail: outcome.unwrap_or_else(|problem| problem.to_string()),
+        }
+    }
+
+    fn note(name: &'static str, detail: String) -> Self {
+        Self {
+            is_note: true,
+            ..Self::new(name, Ok(detail))
         }
     }
 }
@@ -56,6 +68,8 @@ pub async fn examine(
         ),
         Check::new("jobs", check_room(&options.jobs_dir())),
     ];
+    checks.extend(other_command().map(|detail| Check::note("command", detail)));
+    let has_model = !options.models.is_empty() || options.agents[0].model_name.is_some();
 
     let prices = options.prices.as_ref().map(|file| file.path());
     let resolved = agents::resolve(options)
@@ -63,19 +77,35 @@ pub async fn examine(
     let (resolved, prices) = match resolved {
         Ok(resolved) => resolved,
         Err(problem) => {
-            checks.push(Check::new("agent", Err(problem)));
+            // Its program needs no model, and can be fetched all the same.
+            match agents::without_model(options) {
+                Ok((agent, needs_model)) if agent.class().is_none() => {
+                    let version = fetch_program(&agent, arch, observer).await;
+                    checks.push(found(&agent, version.map(|(version, _)| version)));
+                    checks.push(match needs_model && !has_model {
+                        true => not_checked(),
+                        false => Check::new("options", Err(problem)),
+                    });
+                }
+                _ => checks.push(Check::new("agent", Err(problem))),
+            }
             return checks;
         }
     };
     let agent = &resolved.agents[0];
-    let given = class::Given::default();
+    // Harbor's classes cannot be made without a model.
+    let only_imports = !has_model && agent.class().is_some() && agent::is_known(agent.name());
+    let given = class::Given {
+        only_imports,
+        ..Default::default()
+    };
     let version = match class::start(agent, &resolved.planned[0], given, observer).await {
         Ok(None) => (fetch_program(agent, arch, observer).await).map(|(version, _)| version),
         Ok(Some((_, version))) => Ok(version),
         Err(problem) => Err(problem),
     };
-    let found = version.map(|version| format!("{} {version}", agent.name()));
-    checks.push(Check::new("agent", found));
+    checks.push(found(agent, version));
+    checks.extend(only_imports.then(not_checked));
     if agent.uses_model() {
         let describe = |access: Access| match access.gateway {
             Some(gateway) => format!("{} answers and does not refuse it", gateway.upstream()),
@@ -104,6 +134,37 @@ pub async fn examine(
         checks.push(Check::new("model", Ok(format!("{model} {price}"))));
     }
     checks
+}
+
+fn found(agent: &Agent, version: Result<String, Problem>) -> Check {
+    let detail = version.map(|version| format!("{} {version}", agent.name()));
+    Check::new("agent", detail)
+}
+
+fn not_checked() -> Check {
+    let detail = "not checked. A job needs --model PROVIDER/MODEL; add it here to check its key";
+    Check::note("model", detail.to_owned())
+}
+
+/// Says so if typing `bench` would start another program. BenchFlow's has that name too.
+fn other_command() -> Option<String> {
+    let is_program = |path: &Path| {
+        path.metadata()
+            .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    };
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let first = std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|dir| dir.join("bench"))
+        .find(|path| is_program(path))?;
+    let own = std::env::current_exe().ok()?;
+    (identity(&first)? != identity(&own)?).then(|| {
+        format!(
+            "another `bench` is first on PATH: {}\nThis one is {}. Put its directory first, or \
+             link to it under another name.",
+            first.display(),
+            own.display()
+        )
+    })
 }
 
 fn check_room(jobs_dir: &Path) -> Result<String, Problem> {

@@ -96,6 +96,16 @@ pub fn resolve(options: &JobOptions) -> Result<Resolved, Problem> {
     Ok(all)
 }
 
+/// The first agent as `Agent::without_model` gives it.
+pub fn without_model(options: &JobOptions) -> Result<(Agent, bool), Problem> {
+    let asked = as_asked(&options.agents[0])?;
+    Agent::without_model(&agent::Request {
+        name: asked.name,
+        options: asked.options,
+        ..Default::default()
+    })
+}
+
 /// The agents that a job began with. `base_url` is where their model is now.
 pub(super) fn reload(
     planned: &[PlannedAgent],

@@ -5,6 +5,7 @@ mod analysis;
 mod artifacts;
 mod audit;
 mod authoring;
+mod bundles;
 mod capacity;
 mod classes;
 mod claude_code;

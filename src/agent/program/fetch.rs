@@ -1,5 +1,6 @@
 //! Gets a package by its name through npm or pip, so that the user's mirrors and logins apply.
 
+use std::env::consts::{ARCH, OS};
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -11,7 +12,7 @@ use std::time::Duration;
 use flate2::read::GzDecoder;
 use tokio::process::Command;
 
-use super::{LATEST, Platform, arch_name, version_order};
+use super::{LATEST, Platform, arch_name, conda, version_order};
 use crate::agent::definition::ProgramSource;
 use crate::problem::Problem;
 use crate::sandbox::Libc;
@@ -20,10 +21,11 @@ const MAX_WAIT: Duration = Duration::from_secs(30 * 60);
 const MAX_PROGRAM_BYTES: u64 = 4 << 30;
 
 /// The package managers on this machine.
-#[derive(Default)]
 pub struct Clients {
     /// In place of `PATH`.
     pub search_path: Option<OsString>,
+    /// Where bench keeps those that the machine lacks. With None, it fetches none.
+    pub cache: Option<PathBuf>,
 }
 
 /// A downloaded archive, and the program's path in it.
@@ -33,6 +35,32 @@ pub enum Package {
 }
 
 impl Clients {
+    pub fn of_this_machine() -> Self {
+        Self {
+            search_path: None,
+            cache: crate::cache::cache_dir().ok(),
+        }
+    }
+
+    pub fn own_tools(&self) -> Option<PathBuf> {
+        // Machines of two kinds may share a home.
+        Some(self.cache.as_ref()?.join(format!("tools/{OS}-{ARCH}")))
+    }
+
+    /// For a machine with no npm: runs bench's own. False where bench may not fetch one.
+    pub async fn run_own_npm(&self, args: &[&str], dir: &Path) -> Result<bool, Problem> {
+        let Some(programs) = conda::node_programs(self).await? else {
+            return Ok(false);
+        };
+        // npm's first line looks for node there.
+        let usual = std::env::var("PATH").unwrap_or_default();
+        let path = format!("{}:{usual}", programs.display());
+        let npm = programs.join("npm").to_string_lossy().into_owned();
+        let ran = self.run_with(&npm, args, dir, &[("PATH", &path)]).await;
+        let remedy = "Check the version, the network and npm's settings.";
+        Ok(ran.map_err(|cause| Problem::new(cause, remedy))?.is_some())
+    }
+
     /// The newest published version. None with no npm, where only a download can tell.
     pub async fn latest(
         &self,
@@ -59,12 +87,21 @@ impl Clients {
         version: Option<&str>,
         dir: &Path,
     ) -> Result<Package, Problem> {
-        if let Some((package, path)) = npm_package(source, platform) {
-            let spec = format!("{package}@{}", version.unwrap_or(LATEST));
-            let args = ["pack", &spec, "--ignore-scripts", "--pack-destination=."];
-            if self.run("npm", &args, dir).await?.is_some() {
-                return Ok(Package::Tarball(downloaded(dir, "tgz")?, path.into()));
-            }
+        let npm = npm_package(source, platform)
+            .map(|(package, path)| (format!("{package}@{}", version.unwrap_or(LATEST)), path));
+        let npm = (npm.as_ref()).map(|(spec, path)| {
+            let args = [
+                "pack",
+                spec.as_str(),
+                "--ignore-scripts",
+                "--pack-destination=.",
+            ];
+            (args, *path)
+        });
+        if let Some((args, path)) = npm
+            && self.run("npm", &args, dir).await?.is_some()
+        {
+            return Ok(Package::Tarball(downloaded(dir, "tgz")?, path.into()));
         }
         let pip = source.pip.as_ref().filter(|_| platform.libc == Libc::Glibc);
         if let Some(pip) = pip {
@@ -82,6 +119,11 @@ impl Clients {
                     return Ok(Package::Wheel(downloaded(dir, "whl")?, pip.path.clone()));
                 }
             }
+        }
+        if let Some((args, path)) = npm
+            && self.run_own_npm(&args, dir).await?
+        {
+            return Ok(Package::Tarball(downloaded(dir, "tgz")?, path.into()));
         }
         let clients = if pip.is_some() { "npm or pip" } else { "npm" };
         Err(Problem::new(
@@ -183,7 +225,7 @@ impl Package {
     }
 }
 
-fn write_program(content: &mut dyn Read, destination: &Path) -> io::Result<()> {
+pub fn write_program(content: &mut dyn Read, destination: &Path) -> io::Result<()> {
     let file = (OpenOptions::new().write(true).create_new(true).mode(0o755)).open(destination)?;
     let mut file = BufWriter::with_capacity(256 << 10, file);
     if io::copy(&mut content.take(MAX_PROGRAM_BYTES + 1), &mut file)? > MAX_PROGRAM_BYTES {

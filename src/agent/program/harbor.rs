@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Announce;
 use super::cache::{Receipt, VersionCache};
+use super::conda::Environment;
 use super::fetch::Clients;
 use crate::cache::cache_dir;
 use crate::problem::Problem;
@@ -27,7 +28,7 @@ pub const OFFLINE: [(&str, &str); 3] = [
 /// The Python that has Harbor. `announce` is called before anything slow.
 pub async fn harbor_python(announce: Announce<'_>) -> Result<PathBuf, Problem> {
     let Some(named) = std::env::var_os(OWN_PYTHON).filter(|path| !path.is_empty()) else {
-        return provide(&cache_dir()?, &Clients::default(), announce).await;
+        return provide(&cache_dir()?, &Clients::of_this_machine(), announce).await;
     };
     match std::path::absolute(&named) {
         Ok(path) if path.is_file() => Ok(path),
@@ -99,14 +100,14 @@ impl Installer<'_> {
             let args = [&python, pins[0], pins[1]];
             return self.run("uv", flags, &args).await.map(drop);
         } else {
-            let flags = "create -q -y --override-channels -c conda-forge python=3.13 pip --prefix";
-            let places = [&prefix, "--relocate-prefix", &prefix_of(finished)];
-            if !self.run("micromamba", flags, &places).await? {
-                return Err(Problem::new(
-                    "Harbor needs Python 3.12 or later with venv, which was not found",
-                    "Install that, uv or micromamba, and put it on your PATH.",
-                ));
-            }
+            let finished = prefix_of(finished);
+            let environment = Environment {
+                dir: Path::new(&prefix),
+                prefix: Path::new(&finished),
+                platform: None,
+                packages: &["python=3.13".to_owned(), "pip".to_owned()],
+            };
+            environment.create(self.clients, self.scratch).await?;
         }
         let flags = "-m pip install --quiet --no-input --disable-pip-version-check";
         self.run(&python, flags, &pins).await.map(drop)

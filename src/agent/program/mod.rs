@@ -2,9 +2,11 @@
 
 mod bundle;
 mod cache;
+mod conda;
 mod executable;
 mod fetch;
 pub mod harbor;
+mod letter_case;
 #[cfg(test)]
 mod tests;
 
@@ -92,7 +94,7 @@ impl Supply {
                 .map(|typed| typed.to_lowercase().trim_start_matches('v').into()),
             binary: binary.map(PathBuf::from),
             cache: cache_dir(),
-            clients: Clients::default(),
+            clients: Clients::of_this_machine(),
             version: OnceCell::new(),
             provided: Mutex::default(),
         }
@@ -233,11 +235,11 @@ impl Supply {
                 version,
                 scratch: filling.scratch(),
             };
-            maker.install(&self.source.file).await?;
+            let set_aside = maker.install(&self.source.file).await?;
             let version = version.to_owned();
             return off_thread(move || {
                 let archive = filling.program();
-                bundle::pack(filling.scratch(), &archive)?;
+                bundle::pack(filling.scratch(), &set_aside, &archive)?;
                 let receipt = executable::examine(&archive, "");
                 let receipt = receipt.map_err(|error| executable::unreadable(&archive, &error))?;
                 let receipt = Receipt { version, ..receipt };

@@ -115,6 +115,7 @@ impl Machine {
             cache: Ok(self.path("cache")),
             clients: Clients {
                 search_path: Some(self.0.path().into()),
+                cache: None,
             },
             ..Supply::new(
                 "claude-code",
@@ -343,6 +344,7 @@ async fn harbor_is_installed_once_and_a_failed_install_leaves_nothing() {
     let machine = Machine::with("python3", python);
     let clients = Clients {
         search_path: Some(machine.0.path().into()),
+        cache: None,
     };
     let cache = machine.path("cache");
     let provide = || harbor::provide(&cache, &clients, &|_| {});

@@ -39,7 +39,11 @@ pub async fn execute(args: Args) -> Exit {
             let detail = check.detail.replace('\n', "\n             ");
             output::result(format_args!(
                 "{:<6} {:<7} {detail}",
-                if check.ok { "ok" } else { "FAILED" },
+                match (check.ok, check.is_note) {
+                    (false, _) => "FAILED",
+                    (true, true) => "note",
+                    (true, false) => "ok",
+                },
                 check.name
             ));
         }

@@ -50,6 +50,7 @@ pub async fn make_ready(
         services: inputs.agents.iter().filter_map(Agent::service).collect(),
         secrets: Vec::from_iter(of_agent.chain(&draft.host_use.secrets).cloned()),
         has_key: !trial.install_only,
+        only_imports: false,
     };
     let mut bridge = None;
     if let Some(started) = class::start(&agent, planned, given, observer).await? {

@@ -24,6 +24,8 @@ pub struct Given<'a> {
     pub secrets: Vec<String>,
     /// False where no key was looked up.
     pub has_key: bool,
+    /// No instance is made.
+    pub only_imports: bool,
 }
 
 /// With the version that is recorded. None for another kind of agent.
@@ -83,6 +85,10 @@ pub async fn start(
         bridge = Bridge::start(setup, &announce) => bridge?,
         never = refusing => never,
     };
+    if given.only_imports {
+        let version = bridge.facts.version(None);
+        return Ok(Some((bridge, version)));
+    }
     // A constructor that calls the model cannot be tried here.
     let version = tokio::select! {
         version = bridge.try_instance() => version?,
