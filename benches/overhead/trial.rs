@@ -10,7 +10,7 @@ use super::table::{Table, in_turns};
 use super::task::Task;
 use crate::{Options, Result};
 
-const MEMORY_TARGET_MB: f64 = 30.0;
+const MEMORY_TARGET_MB: f64 = 35.0;
 
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -26,14 +26,14 @@ pub const SINGLE: Load = Load {
     trials: 1,
     concurrent: 1,
     samples_per_round: 3,
-    ratio_target: 1.5,
+    ratio_target: 1.0,
 };
 pub const BATCH: Load = Load {
     name: "24 trials, 4 at a time",
     trials: 24,
     concurrent: 4,
     samples_per_round: 1,
-    ratio_target: 1.3,
+    ratio_target: 1.0,
 };
 
 pub fn measure(options: &Options, table: &mut Table) -> Result<()> {

@@ -51,6 +51,8 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+// Declaring the flags of every command would take longer than planning a small job.
+#[command(defer = true)]
 enum Command {
     /// Run an agent on tasks, or continue a job
     #[command(after_help = example("run --path tasks --agent claude-code --model anthropic/claude-opus-4-6"))]

@@ -185,7 +185,7 @@ impl Link {
         let send = async {
             loop {
                 let pause = lease.map_or(Duration::MAX, heartbeat);
-                let Ok(bytes) = timeout(pause, session.whenever(Mux::output)).await else {
+                let Ok(bytes) = timeout(pause, session.output()).await else {
                     session.update(Mux::beat);
                     continue;
                 };

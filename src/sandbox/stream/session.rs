@@ -14,7 +14,10 @@ use super::wire::mux::{Frame, Id, Mux, ROOT};
 
 pub struct Session {
     mux: Mutex<Mux>,
+    /// For the channels: frames have arrived, a channel has closed or the stream has ended.
     changed: Notify,
+    /// For the one task that sends. What a channel reads or writes concerns no other channel.
+    may_have_output: Notify,
     /// The first reason for which the stream ended.
     reason: OnceLock<String>,
     pub ended: CancellationToken,
@@ -32,6 +35,7 @@ impl Session {
         Self {
             mux: Mutex::new(Mux::new(true)),
             changed: Notify::new(),
+            may_have_output: Notify::new(),
             reason: OnceLock::new(),
             ended: CancellationToken::new(),
             has_lapsed: AtomicBool::new(false),
@@ -44,19 +48,26 @@ impl Session {
     pub fn update<T>(&self, change: impl FnOnce(&mut Mux) -> T) -> T {
         let value = change(&mut self.mux.lock());
         self.changed.notify_waiters();
+        self.may_have_output.notify_waiters();
         value
     }
 
-    /// Waits until `attempt` gives a value, even past the end of the stream.
-    pub async fn whenever<T>(&self, mut attempt: impl FnMut(&mut Mux) -> Option<T>) -> T {
+    /// The next bytes for the connection, even past the end of the stream.
+    pub async fn output(&self) -> Vec<u8> {
+        self.whenever(&self.may_have_output, Mux::output).await
+    }
+
+    async fn whenever<T>(
+        &self,
+        news: &Notify,
+        mut attempt: impl FnMut(&mut Mux) -> Option<T>,
+    ) -> T {
         loop {
-            let changed = self.changed.notified();
-            let value = attempt(&mut self.mux.lock());
-            if let Some(value) = value {
-                self.changed.notify_waiters();
+            let notified = news.notified();
+            if let Some(value) = attempt(&mut self.mux.lock()) {
                 return value;
             }
-            changed.await;
+            notified.await;
         }
     }
 
@@ -65,12 +76,14 @@ impl Session {
         &self,
         mut attempt: impl FnMut(&mut Mux) -> Option<T>,
     ) -> Result<T, GuestError> {
-        self.whenever(|mux| {
+        let outcome = self.whenever(&self.changed, |mux| {
             let loss = self.reason.get();
             let value = attempt(mux).map(Ok);
             value.or_else(|| loss.map(|reason| Err(GuestError::Lost(reason.clone()))))
-        })
-        .await
+        });
+        let outcome = outcome.await;
+        self.may_have_output.notify_waiters();
+        outcome
     }
 
     /// Ends the stream and tells the guest, if that has not happened yet.
