@@ -106,15 +106,19 @@ impl ProviderFault {
 
     /// Takes in a `retry-after` header: seconds, or a date.
     pub fn with_retry_after(mut self, header: &str) -> Self {
-        let seconds = header.trim().parse().ok().or_else(|| {
-            let time = DateTimeParser::new().parse_timestamp(header.trim()).ok()?;
-            Some(time.duration_since(Timestamp::now()).as_secs_f64().max(0.0))
-        });
-        self.retry_after = seconds
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .map(|wait| wait.min(MAX_RETRY_AFTER));
+        self.retry_after = retry_after(header);
         self
     }
+}
+
+/// Reads a Retry-After header, which gives seconds or a date.
+pub fn retry_after(header: &str) -> Option<Duration> {
+    let seconds = header.trim().parse().ok().or_else(|| {
+        let time = DateTimeParser::new().parse_timestamp(header.trim()).ok()?;
+        Some(time.duration_since(Timestamp::now()).as_secs_f64().max(0.0))
+    });
+    let wait = Duration::try_from_secs_f64(seconds?).ok()?;
+    Some(wait.min(MAX_RETRY_AFTER))
 }
 
 impl fmt::Display for ProviderFault {

@@ -12,7 +12,7 @@ mod usage;
 pub mod wordings;
 
 pub use budget::{Budget, Cost};
-pub use fault::{FaultKind, ProviderFault};
+pub use fault::{FaultKind, ProviderFault, retry_after};
 pub use prices::{Premiums, Prices};
 pub use providers::{Endpoint, Provider, ProviderChoice, Providers};
 pub use service::{

@@ -179,6 +179,17 @@ impl Arch {
             Self::Aarch64 => "arm64",
         }
     }
+
+    pub fn platform(self) -> String {
+        format!("linux/{}", self.image_name())
+    }
+
+    pub fn other(self) -> Self {
+        match self {
+            Self::X86_64 => Self::Aarch64,
+            Self::Aarch64 => Self::X86_64,
+        }
+    }
 }
 
 /// One `--image-map FROM=TO`.

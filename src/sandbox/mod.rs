@@ -21,7 +21,7 @@ use async_trait::async_trait;
 
 use crate::record::settings::Arch;
 use crate::text::sha256;
-pub use image::{Image, ImageError, ImageOptions, ImageRequest};
+pub use image::{Image, ImageError, ImageOptions, ImageRequest, PullLimit};
 pub use leftover::{Cleaner, Leftover, LeftoverKind};
 pub use stack::{Sidecars, Stack};
 use stream::{Firewall, GateSetup, Guest, Trust, capabilities};
@@ -98,7 +98,7 @@ pub trait Backend: Send + Sync {
 pub struct EngineInfo {
     pub address: String,
     pub version: String,
-    /// That of the images: the engine's own, unless the job asks for another platform.
+    /// The engine's own, unless the job asks for another platform. See also `Image::foreign_arch`.
     pub arch: Arch,
     /// Reached through a socket of this machine, so a stream does not drop by itself.
     pub is_local: bool,
@@ -226,6 +226,9 @@ pub enum EngineError {
     Refused(String),
     #[error("{1}")]
     Pod(PodFault, String),
+    /// A registry gives no more images for now. The trial waits, and then asks again.
+    #[error(transparent)]
+    PullLimit(PullLimit),
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

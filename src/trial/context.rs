@@ -21,7 +21,7 @@ use crate::record::trial::{Phase, TrialResult};
 use crate::relay::egress::Egress;
 use crate::relay::gateway::Gateway;
 use crate::relay::search::Search;
-use crate::sandbox::{Backend, Image, Libc};
+use crate::sandbox::{Backend, Image, Libc, PullLimit};
 use crate::secrets::Secrets;
 use crate::task::{self, ImageSource, Task};
 use crate::treatment::Treatment;
@@ -96,8 +96,19 @@ pub struct ReadyAgent {
 
 #[derive(Clone, Debug)]
 pub enum Signal {
-    Phase { trial: String, phase: Phase },
-    Notice { text: String },
+    Phase {
+        trial: String,
+        phase: Phase,
+    },
+    Notice {
+        text: String,
+    },
+    /// The trial needs no slot until it is woken. Dropping `wake` interrupts it.
+    Paused {
+        trial: String,
+        limit: PullLimit,
+        wake: UnboundedSender<()>,
+    },
 }
 
 /// The two stages of stopping a job.

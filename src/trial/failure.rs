@@ -7,7 +7,7 @@ use crate::model::ProviderFault;
 use crate::problem::Problem;
 use crate::record::error::ErrorKind;
 use crate::sandbox::stream::GuestError;
-use crate::sandbox::{EngineError, ImageError, PodFault};
+use crate::sandbox::{EngineError, ImageError, PodFault, PullLimit};
 
 pub type Result<T, E = TrialError> = std::result::Result<T, E>;
 
@@ -17,6 +17,8 @@ pub struct Failure {
     pub message: String,
     /// How long the provider asked us to wait.
     pub retry_after: Option<Duration>,
+    /// What to wait for, before the step that failed is taken again.
+    pub pull_limit: Option<PullLimit>,
 }
 
 impl Failure {
@@ -25,6 +27,7 @@ impl Failure {
             kind,
             message: message.into(),
             retry_after: None,
+            pull_limit: None,
         }
     }
 
@@ -52,6 +55,10 @@ impl From<EngineError> for Failure {
         match error {
             EngineError::Unavailable(message) => Self::new(ErrorKind::Engine, message),
             EngineError::Refused(message) => Self::new(ErrorKind::Environment, message),
+            EngineError::PullLimit(limit) => Self {
+                pull_limit: Some(limit.clone()),
+                ..Self::new(ErrorKind::Registry, limit.notice())
+            },
             EngineError::Pod(fault, message) => {
                 let kind = match fault {
                     PodFault::Refused => ErrorKind::PodRefused,
@@ -89,6 +96,7 @@ impl From<ProviderFault> for Failure {
             kind: fault.kind.into(),
             message,
             retry_after: fault.retry_after,
+            pull_limit: None,
         }
     }
 }

@@ -25,7 +25,7 @@ pub use self::context::{
 };
 use self::context::{unless, winding_down};
 use self::environment::container::{Container, Purpose};
-pub use self::environment::images::ImagePins;
+pub use self::environment::images::{ImagePins, Obtained};
 use self::environment::resources::Resources;
 use self::environment::{entrypoint, exhaustion};
 pub use self::failure::Failure;

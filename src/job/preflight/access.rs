@@ -219,16 +219,22 @@ pub async fn fetch_program(
     observer: Observer<'_>,
 ) -> Result<(String, Libc), Problem> {
     let announce = |text: &str| observer(&Event::Notice(text.to_owned()));
-    let (program, libc) = match agent.program(arch, Libc::Glibc, &announce).await {
-        Err(problem) if agent.has_own_binary() => (
-            agent
-                .program(arch, Libc::Musl, &announce)
-                .await
-                .map_err(|_| problem)?,
-            Libc::Musl,
-        ),
-        other => (other?, Libc::Glibc),
-    };
+    let mut found = (agent.program(arch, Libc::Glibc, &announce).await).map(|it| (it, Libc::Glibc));
+    // The user's own build is for the tasks' images, which may not be of the usual kind.
+    let others = [
+        (arch, Libc::Musl),
+        (arch.other(), Libc::Glibc),
+        (arch.other(), Libc::Musl),
+    ];
+    for (arch, libc) in others {
+        if found.is_err()
+            && agent.has_own_binary()
+            && let Ok(program) = agent.program(arch, libc, &announce).await
+        {
+            found = Ok((program, libc));
+        }
+    }
+    let (program, libc) = found?;
     Ok((
         program.map_or_else(|| agent.version().to_owned(), |program| program.version),
         libc,

@@ -92,6 +92,7 @@ async fn connect(draft: &Draft) -> Result<(Arc<dyn Backend>, BackendChoice), Pro
             && draft.inputs.tasks.values().any(declares_memory),
         max_pulls: Some(settings.capacity.max_pulls()),
         max_builds: Some(settings.capacity.max_builds()),
+        pull_limits: Arc::default(),
     };
     let (backend, choice) = settings.environment.connect(options).await?;
     let is_bind = |mount: &Mount| mount.kind == MountKind::Bind;

@@ -28,6 +28,12 @@ impl LookAhead {
         }
     }
 
+    /// For a queue that has got trials back.
+    pub fn rewind(&mut self, queue: &VecDeque<usize>) {
+        self.unseen.clone_from(queue);
+        self.asked.clear();
+    }
+
     /// `n_waiting` is how many trials have not started.
     pub fn advance(&mut self, worker: &Arc<Worker>, n_waiting: usize) {
         let settings = &worker.job.plan.settings;

@@ -3,6 +3,7 @@
 mod admission;
 mod image_use;
 mod look_ahead;
+mod pull_limit;
 mod worker;
 
 use std::collections::VecDeque;
@@ -58,6 +59,7 @@ struct Dispatcher<'a> {
     streak: Option<(ErrorKind, usize)>,
     admission: Admission,
     look_ahead: LookAhead,
+    waiting: pull_limit::Waiting,
     image_use: ImageUse,
     removals: JoinSet<()>,
 }
@@ -84,7 +86,7 @@ impl Job {
         let (mut summary_due, mut summary_pause) = (None, dispatcher.refresh_summary());
         loop {
             dispatcher.fill_slots();
-            if dispatcher.running.is_empty() {
+            if dispatcher.running.is_empty() && dispatcher.waiting.work.is_empty() {
                 break;
             }
             tokio::select! {
@@ -102,6 +104,10 @@ impl Job {
                     }
                     summary_due.get_or_insert(Instant::now() + summary_pause);
                 }
+                Some(news) = dispatcher.waiting.work.join_next() => match news {
+                    Ok(news) => dispatcher.on_news(news),
+                    Err(panic) => dispatcher.halt(format!("a trial met a bug in bench: {panic}")),
+                },
                 Some(made) = dispatcher.look_ahead.work.join_next() => dispatcher.on_early_image(made.ok().flatten()),
                 () = tokio::time::sleep_until(summary_due.unwrap_or_else(Instant::now)), if summary_due.is_some() => {
                     summary_due = None;
@@ -160,6 +166,7 @@ impl<'a> Dispatcher<'a> {
             progress,
             halted: None,
             streak: None,
+            waiting: Default::default(),
             image_use,
             removals: JoinSet::new(),
         }
@@ -193,7 +200,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn fill_slots(&mut self) {
-        while self.running.len() < self.job().plan.settings.n_concurrent
+        self.release_paused();
+        while self.waiting.slots_taken(self.running.len()) < self.job().plan.settings.n_concurrent
             && let Some(&index) = self.queue.front()
         {
             self.check_spending();
@@ -201,6 +209,9 @@ impl<'a> Dispatcher<'a> {
                 break;
             }
             self.queue.pop_front();
+            if self.diverts(index) {
+                continue;
+            }
             let worker = self.worker.clone();
             self.running
                 .spawn(async move { (index, worker.run(index).await) });
@@ -240,7 +251,7 @@ impl<'a> Dispatcher<'a> {
 
     fn halt(&mut self, reason: String) {
         self.no_more_tries().cancel();
-        if !self.queue.is_empty() {
+        if !self.queue.is_empty() || !self.waiting.work.is_empty() {
             self.announce_halt(reason);
         }
     }
@@ -261,6 +272,7 @@ impl<'a> Dispatcher<'a> {
                     phase,
                 });
             }
+            Signal::Paused { trial, limit, wake } => self.on_pause(&trial, limit, wake),
             Signal::Notice { text } => self.emit(&Event::Notice(text)),
         }
     }

@@ -14,6 +14,7 @@ use bollard::query_parameters::{
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::emulation::Emulator;
 use super::engine::{Engine, complaint, failure, status, unless_missing, with_labels};
 use super::volumes::{Bytes, Content, Volumes};
 use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, pauses};
@@ -38,6 +39,7 @@ pub struct Containers {
     pub(super) volumes: Volumes,
     guest: Content,
     is_podman: bool,
+    emulator: Emulator,
     /// None where the stream is the container's stdio.
     pub(super) lease: Option<Duration>,
 }
@@ -52,6 +54,7 @@ impl Containers {
             volumes: Volumes::new(client.clone()),
             lease: (!info.is_local).then_some(LEASE),
             is_podman: engine.is_podman,
+            emulator: Emulator::default(),
             client,
         })
     }
@@ -85,7 +88,7 @@ impl Containers {
         let mounts = self.mounts(spec).await?;
         let options = CreateContainerOptions {
             name: Some(spec.name.clone()),
-            ..Default::default()
+            ..unnamed(spec)
         };
         let Err(error) = self
             .client
@@ -182,6 +185,7 @@ impl Containers {
     ) -> Result<Guest, EngineError> {
         let greeted = Guest::connect(transport, spec, created).await;
         let guest = greeted.map_err(GuestError::at_greeting)?;
+        self.emulator.check(&guest, &spec.image).await?;
         let (client, name) = (self.client.clone(), spec.name.clone());
         tokio::spawn(pauses::watch(client, name, guest.remote()));
         Ok(guest)
@@ -312,6 +316,14 @@ fn fate_of(found: Option<&ContainerInspectResponse>) -> Fate {
     Fate::Exited {
         code,
         out_of_memory,
+    }
+}
+
+/// For a container of the spec's image, in that image's own variant.
+pub(super) fn unnamed(spec: &ContainerSpec) -> CreateContainerOptions {
+    CreateContainerOptions {
+        name: None,
+        platform: spec.image.platform(),
     }
 }
 

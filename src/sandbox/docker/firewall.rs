@@ -116,7 +116,7 @@ impl Docker {
             ..Default::default()
         };
         let config = container::guest_config(spec, GUEST_PATH, arguments, host);
-        match helper::run(&self.engine.client, config, HELPER_TIMEOUT).await? {
+        match helper::run(&self.engine.client, spec, config, HELPER_TIMEOUT).await? {
             HelperExit::Ended { stdout, stderr, .. } if stderr.is_empty() => Ok(stdout),
             HelperExit::Ended { stderr, .. } => Err(EngineError::Refused(stderr.trim().into())),
             HelperExit::NotStarted(error) => {

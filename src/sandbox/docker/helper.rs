@@ -9,7 +9,7 @@ use bollard::query_parameters::AttachContainerOptions;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-use super::container::{Containers, guest_config, remove};
+use super::container::{Containers, guest_config, remove, unnamed};
 use super::engine::{complaint, failure};
 use crate::sandbox::{
     ContainerSpec, EngineError, HELPER_CAPABILITIES, HELPER_TIMEOUT, HelperError,
@@ -44,7 +44,7 @@ pub async fn isolate(
         ..Default::default()
     };
     let config = guest_config(spec, &format!("{dir}/guest"), vec!["isolate".into()], host);
-    let cause = match run(client, config, HELPER_TIMEOUT).await? {
+    let cause = match run(client, spec, config, HELPER_TIMEOUT).await? {
         HelperExit::Ended { code: 0, .. } => return Ok(()),
         HelperExit::Ended { code, stderr, .. } => {
             format!("the helper ended with exit code {code}, {}", stderr.trim())
@@ -60,13 +60,14 @@ pub async fn isolate(
 
 pub async fn run(
     client: &bollard::Docker,
+    spec: &ContainerSpec,
     config: ContainerCreateBody,
     limit: Duration,
 ) -> Result<HelperExit, EngineError> {
-    let client = client.clone();
+    let (client, options) = (client.clone(), unnamed(spec));
     // A task of its own removes the container even if the trial stops waiting.
     let life = tokio::spawn(async move {
-        let created = client.create_container(None, config).await;
+        let created = client.create_container(Some(options), config).await;
         let created = created.map_err(|error| failure("create the helper", error))?;
         let exit = timeout(limit, attend(&client, &created.id)).await;
         remove(&client, &created.id).await?;

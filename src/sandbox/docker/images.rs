@@ -1,5 +1,6 @@
 //! Provides each image once, however many trials ask for it.
 
+mod bases;
 mod build;
 mod composed;
 mod context;
@@ -11,15 +12,14 @@ mod pull;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod variants;
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{RemoveImageOptions, TagImageOptions};
-use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -29,11 +29,12 @@ use crate::sandbox::image::log::{self, Log, Sink};
 use crate::sandbox::image::once::OncePerKey;
 use crate::sandbox::image::retry::Backoff;
 use crate::sandbox::image::{ImageName, ImageOptions, mapped};
-use crate::sandbox::{EngineError, Image, ImageError, ImageRequest};
+use crate::sandbox::{Arch, EngineError, Image, ImageError, ImageRequest};
 use crate::task::{BuildOptions, ImageSource};
 use context::Context;
 pub use context::read_build_context;
 use slots::Slots;
+use variants::arch_of;
 
 const REPOSITORY: &str = "bench-image";
 /// The name that an image was built under. An image that only inherits it has another name.
@@ -67,6 +68,7 @@ struct Ledger {
 }
 
 impl Images {
+    /// `engine` gives its own architecture, whatever platform the job asks for.
     pub fn new(engine: Engine, settings: Settings, options: ImageOptions) -> Self {
         Self {
             engine,
@@ -101,7 +103,7 @@ impl Images {
                     return self.compose(request, dir, &how, more, sink).await;
                 }
                 let context = self.context(dir, how).await?;
-                let name = parse(&built_name(&context))?;
+                let name = parse(&self.built_name(&context))?;
                 let bases = context
                     .dockerfile
                     .bases
@@ -172,7 +174,8 @@ impl Images {
 
     async fn context(&self, dir: &Path, how: BuildOptions) -> Result<Arc<Context>, ImageError> {
         let key = (dir.to_owned(), how.clone());
-        let (options, owned_dir, arch) = (self.options.clone(), dir.to_owned(), self.arch());
+        let (options, owned_dir) = (self.options.clone(), dir.to_owned());
+        let arch = self.arch().image_name();
         let read = |_| async move {
             let stop = CancellationToken::new();
             let _stop_when_dropped = stop.clone().drop_guard();
@@ -182,21 +185,17 @@ impl Images {
         self.contexts.join(key, Box::new(|_| {}), read).await
     }
 
-    fn arch(&self) -> &'static str {
-        self.engine.info.arch.image_name()
+    fn arch(&self) -> Arch {
+        self.options.platform.unwrap_or(self.engine.info.arch)
     }
 
-    /// Empty where the engine chooses.
-    fn platform(&self) -> String {
-        let asked = self
-            .options
-            .platform
-            .map(|_| format!("linux/{}", self.arch()));
-        asked.unwrap_or_default()
-    }
-
-    fn fits(&self, image: &ImageInspect) -> bool {
-        self.options.platform.is_none() || image.architecture.as_deref() == Some(self.arch())
+    /// Jobs for different platforms do not displace each other's images.
+    fn built_name(&self, context: &Context) -> String {
+        let name = format!("{REPOSITORY}:{}", context.digest);
+        match self.if_foreign(self.options.platform) {
+            Some(arch) => format!("{name}-{}", arch.image_name()),
+            None => name,
+        }
     }
 
     /// Shares `work` among callers, and does it again if the image has vanished from the engine.
@@ -221,9 +220,8 @@ impl Images {
     async fn prebuilt(&self, text: String, sink: Sink) -> Result<Image, ImageError> {
         let (this, name) = (self.clone(), parse(&text)?);
         self.once(name.clone(), sink, |log| async move {
-            let found = inspect(&this.engine.client, &text).await?;
-            if let Some(found) = found.filter(|found| this.fits(found)) {
-                return Ok(describe(text, found));
+            if let Some(found) = this.variant(&text, this.options.platform).await? {
+                return Ok(this.describe(text, found));
             }
             this.pulls.run(&log, pull::pull(&this, &name, &log)).await?;
             this.ledger.lock().pulled.insert(name);
@@ -237,42 +235,32 @@ impl Images {
         context: &Arc<Context>,
         log: &Arc<Log>,
     ) -> Result<Image, ImageError> {
-        let text = built_name(context);
+        let text = self.built_name(context);
         let name = parse(&text)?;
-        let (existing, mut bases) =
-            tokio::try_join!(inspect(&self.engine.client, &text), self.base_ids(context))?;
+        let (existing, bases) = tokio::try_join!(
+            inspect(&self.engine.client, &text),
+            self.local_bases(context)
+        )?;
         let is_forced = self.options.force_build && !self.ledger.lock().built.contains(&name);
         let existing = existing.filter(|found| is_built_as(&text, &labels(found)));
-        if let Some(found) = existing
-            .as_ref()
-            .filter(|found| !is_forced && self.fits(found) && has_bases(found, &bases))
-        {
-            return Ok(describe(text, found.clone()));
+        let arch = self.options.platform.or(bases.root_arch(context));
+        let is_current = |found: &&ImageInspect| {
+            arch.is_none_or(|arch| arch_of(found) == Some(arch)) && has_bases(found, &bases.ids())
+        };
+        if let Some(found) = existing.as_ref().filter(is_current).filter(|_| !is_forced) {
+            return Ok(self.describe(text, found.clone()));
         }
 
-        // Pulled here, and not by the builder, so that builds share the pull and its back-off.
-        for base in context
-            .dockerfile
-            .bases
-            .iter()
-            .filter(|base| base.is_native)
-        {
-            if let Entry::Vacant(missing) = bases.entry(base.name.to_string()) {
-                let pulled = self.prebuilt(missing.key().clone(), log.sink()).await?;
-                missing.insert(pulled.id);
-            }
-        }
-        let bases: Vec<_> = bases
-            .iter()
-            .map(|(name, id)| format!("{name}={id}"))
-            .collect();
+        let bases = self.complete_bases(context, bases, log).await?;
+        let ids = Vec::from_iter(bases.ids().iter().map(|(name, id)| format!("{name}={id}")));
         let labels = [
             (OWNER_LABEL, "image".to_owned()),
             (NAME_LABEL, text.clone()),
-            (BASES_LABEL, bases.join(",")),
+            (BASES_LABEL, ids.join(",")),
         ];
         let order = build::Order {
             context: context.clone(),
+            bases: &bases,
             name: &text,
             labels: labels.map(|(key, value)| (key.to_owned(), value)).into(),
             skips_cache: is_forced,
@@ -282,29 +270,18 @@ impl Images {
             .await?;
         self.ledger.lock().built.insert(name);
         let image = self.just_made(text).await?;
-        self.retire(&context.digest, existing, &image).await;
+        self.retire(existing, &image).await;
         Ok(image)
-    }
-
-    /// The IDs of those of the context's bases that are on the engine.
-    async fn base_ids(&self, context: &Context) -> Result<BTreeMap<String, String>, EngineError> {
-        let ids = context.dockerfile.bases.iter().map(|base| async {
-            let name = base.name.to_string();
-            // Podman finds an image that was built on it only by its short name.
-            let found = inspect(&self.engine.client, &base.name.spellings()[0]).await?;
-            let found = found.filter(|found| !base.is_native || self.fits(found));
-            Ok::<_, EngineError>(found.and_then(|found| Some((name, found.id?))))
-        });
-        Ok(try_join_all(ids).await?.into_iter().flatten().collect())
     }
 
     /// Names an image that a new build displaced. Another job may still use it, and with no
     /// name `bench clean` could not tell it from a user's.
-    async fn retire(&self, digest: &str, old: Option<ImageInspect>, new: &Image) {
+    async fn retire(&self, old: Option<ImageInspect>, new: &Image) {
         let Some(id) = old.and_then(|old| old.id).filter(|id| *id != new.id) else {
             return;
         };
         let short: String = id.trim_start_matches("sha256:").chars().take(12).collect();
+        let digest = new.name.rsplit(':').next().unwrap_or_default();
         let tag = TagImageOptions {
             repo: Some(REPOSITORY.into()),
             tag: Some(format!("{digest}-old-{short}")),
@@ -314,16 +291,36 @@ impl Images {
     }
 
     async fn just_made(&self, name: String) -> Result<Image, ImageError> {
-        match inspect(&self.engine.client, &name).await? {
-            Some(found) if !self.fits(&found) => Err(ImageError::NotFound(format!(
-                "there is no image {name} for {}",
-                self.platform()
-            ))),
-            Some(found) => Ok(describe(name, found)),
-            None => Err(EngineError::Unavailable(format!(
-                "the engine reported success, but has no image {name}"
-            ))
-            .into()),
+        if let Some(found) = self.variant(&name, self.options.platform).await? {
+            return Ok(self.describe(name, found));
+        }
+        let Some(other) = inspect(&self.engine.client, &name).await? else {
+            let text = format!("the engine reported success, but has no image {name}");
+            return Err(EngineError::Unavailable(text).into());
+        };
+        let mut text = format!(
+            "there is no image {name} for {}\n  Name another platform with --platform, or leave it out.",
+            self.arch().platform()
+        );
+        if variants::is_in_containerd(&other) {
+            text += " To choose between two variants on the engine, bench needs Docker 28.1.";
+        }
+        Err(ImageError::NotFound(text))
+    }
+
+    fn describe(&self, name: String, found: ImageInspect) -> Image {
+        let (bases, foreign_arch) = (recorded_bases(&found), self.if_foreign(arch_of(&found)));
+        let config = found.config.unwrap_or_default();
+        Image {
+            name,
+            bases,
+            foreign_arch,
+            id: found.id.unwrap_or_default(),
+            user: config.user.filter(|user| !user.is_empty()),
+            workdir: config.working_dir.filter(|dir| !dir.is_empty()),
+            entrypoint: config.entrypoint.unwrap_or_default(),
+            command: None,
+            env: config.env.unwrap_or_default(),
         }
     }
 }
@@ -342,10 +339,6 @@ pub fn is_built_as(tag: &str, labels: &HashMap<String, String>) -> bool {
     labels.get(NAME_LABEL).is_some_and(|name| name == built_as)
 }
 
-fn built_name(context: &Context) -> String {
-    format!("{REPOSITORY}:{}", context.digest)
-}
-
 fn labels(image: &ImageInspect) -> HashMap<String, String> {
     (image.config.as_ref())
         .and_then(|config| config.labels.clone())
@@ -362,21 +355,6 @@ fn recorded_bases(image: &ImageInspect) -> BTreeMap<String, String> {
     let recorded = labels(image).remove(BASES_LABEL).unwrap_or_default();
     let pairs = recorded.split(',').filter_map(|pair| pair.split_once('='));
     (pairs.map(|(name, id)| (name.to_owned(), id.to_owned()))).collect()
-}
-
-fn describe(name: String, found: ImageInspect) -> Image {
-    let bases = recorded_bases(&found);
-    let config = found.config.unwrap_or_default();
-    Image {
-        name,
-        bases,
-        id: found.id.unwrap_or_default(),
-        user: config.user.filter(|user| !user.is_empty()),
-        workdir: config.working_dir.filter(|dir| !dir.is_empty()),
-        entrypoint: config.entrypoint.unwrap_or_default(),
-        command: None,
-        env: config.env.unwrap_or_default(),
-    }
 }
 
 fn parse(name: &str) -> Result<ImageName, ImageError> {

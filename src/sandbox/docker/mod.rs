@@ -3,6 +3,7 @@
 mod attach;
 mod clean;
 mod container;
+mod emulation;
 mod engine;
 mod firewall;
 mod helper;
@@ -53,13 +54,14 @@ impl Docker {
         let mut engine = Engine::connect(&settings).await?;
         // The guest is static, so the engine's own build runs in an image of any platform.
         let containers = Containers::new(&engine)?;
+        let images = Images::new(engine.clone(), settings, options.clone());
         engine.info.arch = options.platform.unwrap_or(engine.info.arch);
         if options.asks_memory {
             let bytes = engine.client.info().await.ok().and_then(|it| it.mem_total);
             engine.info.memory_mb = bytes.filter(|it| *it > 0).map(|it| it as u64 >> 20);
         }
         Ok(Self {
-            images: Images::new(engine.clone(), settings, options),
+            images,
             containers,
             stacks: Default::default(),
             machine: OnceCell::new(),

@@ -20,7 +20,7 @@ use tokio::sync::Mutex;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::OWNER_LABEL;
-use super::container::{labels, remove};
+use super::container::{labels, remove, unnamed};
 use super::engine::{failure, unless_missing};
 use crate::sandbox::{ContainerSpec, EngineError, Payload, roots_header};
 
@@ -233,7 +233,10 @@ impl Volumes {
             }),
             ..Default::default()
         };
-        let holder = self.client.create_container(None, body).await;
+        let holder = self
+            .client
+            .create_container(Some(unnamed(spec)), body)
+            .await;
         let holder = holder.map_err(|error| failure("create a container", error))?;
         let copied = self.copy(&holder.id, write_tar).await;
         let removed = remove(&self.client, &holder.id).await;

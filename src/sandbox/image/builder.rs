@@ -12,8 +12,9 @@ pub type ConnectBuilder = fn(ImageOptions) -> BoxFuture<'static, Result<Box<dyn 
 
 pub struct LocalImage {
     pub image: Image,
-    /// Whether the engine knows of a copy in the repository that its name points to.
-    pub is_published: bool,
+    /// Its name by digest in its own repository. Only the registry knows whether it has that, since
+    /// the containerd store gives one to every image.
+    pub copy: Option<ImageName>,
 }
 
 #[async_trait]
@@ -23,7 +24,7 @@ pub trait Builder: Send + Sync {
     /// Pulls nothing.
     async fn local(&self, name: &ImageName) -> Result<Option<LocalImage>, EngineError>;
 
-    async fn push(&self, id: &str, target: &ImageName, log: &Log) -> Result<(), ImageError>;
+    async fn push(&self, image: &Image, target: &ImageName, log: &Log) -> Result<(), ImageError>;
 
     async fn discard(&self, image: &Image) -> Result<(), EngineError>;
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use super::log::Log;
-use super::settings::{Settings, command};
+use super::settings::{CONFIG_FILE, ConfigFile, Settings, command, read_json};
 use crate::input::lossy_text;
 use crate::sandbox::image::DOCKER_HUB;
 
@@ -75,7 +75,10 @@ fn entry_for<'a, T>(
 }
 
 async fn look_up(settings: &Settings, registry: &str) -> Result<Option<DockerCredentials>, String> {
-    let file = &settings.file;
+    // The user may have logged in since the job began.
+    let now = read_json::<ConfigFile>(&settings.dir.join(CONFIG_FILE));
+    let now = now.ok().flatten();
+    let file = now.as_ref().unwrap_or(&settings.file);
     let helper = entry_for(&file.cred_helpers, registry).or(file.creds_store.as_ref());
     if let Some(helper) = helper.filter(|helper| !helper.is_empty()) {
         let program = format!("docker-credential-{helper}");

@@ -2,20 +2,25 @@
 
 pub mod builder;
 pub mod credentials;
+pub mod limit;
 pub mod log;
 mod map;
 mod name;
 pub mod once;
 mod queued;
+#[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
+pub mod registry;
 pub mod retry;
 pub mod settings;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::EngineError;
 use crate::record::settings::ImageMap;
 use crate::secrets::Secrets;
 use crate::task::ImageSource;
+pub use limit::PullLimit;
 pub use map::mapped;
 pub use name::{DOCKER_HUB, ImageName};
 pub use queued::Queued;
@@ -32,6 +37,8 @@ pub struct ImageOptions {
     /// How many of each may run at once. None is any number.
     pub max_pulls: Option<usize>,
     pub max_builds: Option<usize>,
+    /// Shared by all that pulls for one job.
+    pub pull_limits: Arc<limit::PullLimits>,
 }
 
 pub struct ImageRequest {
@@ -46,6 +53,8 @@ pub struct ImageRequest {
 pub struct Image {
     pub name: String,
     pub id: String,
+    /// Its architecture, if that is not the engine's own.
+    pub foreign_arch: Option<super::Arch>,
     /// If bench built it: the id of each image that it was built from, by name.
     pub bases: std::collections::BTreeMap<String, String>,
     pub user: Option<String>,
@@ -55,6 +64,13 @@ pub struct Image {
     pub command: Option<Vec<String>>,
     /// `NAME=value`.
     pub env: Vec<String>,
+}
+
+impl Image {
+    /// What an engine needs beside the id to pick the right variant. Empty for its own.
+    pub fn platform(&self) -> String {
+        (self.foreign_arch.map(super::Arch::platform)).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

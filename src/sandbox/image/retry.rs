@@ -9,7 +9,9 @@ use crate::sandbox::ImageError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
-    /// A rate limit, a server error or a broken transfer.
+    /// Too many requests, in the last second or in the last hours.
+    Limited,
+    /// A server error or a broken transfer.
     Passing,
     Unreachable,
     /// The image does not exist, or not for this user or platform.
@@ -17,14 +19,19 @@ pub enum Trouble {
 }
 
 /// Each has a space in it or is set off by a colon, so that no image's name can look like one.
-const SIGNS: [(Trouble, &[&str]); 3] = [
+const SIGNS: [(Trouble, &[&str]); 4] = [
     (
-        Trouble::Passing,
+        Trouble::Limited,
         &[
             "toomanyrequests: ",
             "too many requests",
             "rate limit",
             "http 429",
+        ],
+    ),
+    (
+        Trouble::Passing,
+        &[
             "http status: 5",
             "internal server error",
             "bad gateway",
@@ -69,6 +76,7 @@ const SIGNS: [(Trouble, &[&str]); 3] = [
             "authorization failed",
             "no matching manifest",
             "no match for platform",
+            "no image found in ",
         ],
     ),
 ];
@@ -85,8 +93,8 @@ impl Trouble {
     /// `cause` says what failed.
     pub fn into_setback(self, cause: &str) -> Setback {
         let error = match self {
-            Self::Passing => ImageError::Registry(format!(
-                "{cause}\n  Try again later, log in with `docker login` for a higher limit, or name a mirror with --image-map."
+            Self::Limited | Self::Passing => ImageError::Registry(format!(
+                "{cause}\n  Try again later, log in with `docker login`, or name a mirror with --image-map."
             )),
             Self::Unreachable => ImageError::Registry(format!(
                 "{cause}\n  Check the engine's network and proxy, or name a mirror or a local image with --image-map."

@@ -9,6 +9,8 @@ use serde::de::DeserializeOwned;
 use crate::input::read_text;
 use crate::problem::Problem;
 
+pub const CONFIG_FILE: &str = "config.json";
+
 pub struct Settings {
     /// Where config.json and the contexts are.
     pub dir: PathBuf,
@@ -46,10 +48,7 @@ pub struct StoredLogin {
 impl Settings {
     pub fn load(variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, Problem> {
         let variable = |name| variable(name).filter(|value| !value.trim().is_empty());
-        let dir = variable("DOCKER_CONFIG").map_or_else(
-            || std::env::home_dir().unwrap_or_default().join(".docker"),
-            PathBuf::from,
-        );
+        let dir = config_dir(variable("DOCKER_CONFIG"));
         let wants_buildkit = match variable("DOCKER_BUILDKIT")
             .map(|value| value.to_lowercase())
             .as_deref()
@@ -70,7 +69,7 @@ impl Settings {
             tls_verify: variable("DOCKER_TLS_VERIFY").is_some(),
             cert_path: variable("DOCKER_CERT_PATH").map(PathBuf::from),
             wants_buildkit,
-            file: read_json(&dir.join("config.json"))?.unwrap_or_default(),
+            file: read_json(&dir.join(CONFIG_FILE))?.unwrap_or_default(),
             program_path: variable("PATH"),
             dir,
         })
@@ -94,6 +93,16 @@ impl Settings {
         }
         arguments
     }
+}
+
+fn config_dir(given: Option<String>) -> PathBuf {
+    let usual = || std::env::home_dir().unwrap_or_default().join(".docker");
+    (given.filter(|dir| !dir.trim().is_empty())).map_or_else(usual, PathBuf::from)
+}
+
+/// The one that this process's variables lead to.
+pub fn config_file() -> PathBuf {
+    config_dir(std::env::var("DOCKER_CONFIG").ok()).join(CONFIG_FILE)
 }
 
 /// A program of the user's, out of reach of the terminal's Ctrl-C.

@@ -89,20 +89,27 @@ impl Images {
             Ok(engine) => engine.local(name).await?,
             Err(_) => None,
         };
-        let image = match local {
-            Some(local) if !local.is_published => local.image,
-            local => match (self.look_up(name, log).await, local) {
-                (Err(ImageError::NotFound(_)), Some(local)) => local.image,
-                (found, _) => return found,
-            },
+        let Some(local) = local else {
+            return self.look_up(name, log).await;
         };
-        self.publish(image, log.sink()).await
+        if let Some(copy) = &local.copy
+            && let Ok(published) = self.look_up(copy, log).await
+        {
+            return Ok(published);
+        }
+        self.publish(local.image, log.sink()).await
     }
 
     async fn look_up(&self, name: &ImageName, log: &Log) -> Result<Image, ImageError> {
         let repository = self.own.sibling(name)?;
-        let Some((reference, image)) = repository.image(name.version(), self.arch, log).await?
-        else {
+        let limits = &self.options.pull_limits;
+        limits.check(&name.registry)?;
+        let found = match repository.image(name.version(), self.arch, log).await {
+            Ok(found) => found,
+            Err(error) => return Err(limits.recognise(error, Some(name)).await),
+        };
+        limits.note_pull(&name.registry);
+        let Some((reference, image)) = found else {
             return Err(ImageError::NotFound(format!(
                 "there is no image {name}\n  Check the name, or name another image with --image-map."
             )));
@@ -112,13 +119,17 @@ impl Images {
     }
 
     async fn publish(self: &Arc<Self>, image: Image, sink: Sink) -> Result<Image, ImageError> {
-        let (this, id) = (self.clone(), image.id.clone());
+        let (this, id, local) = (self.clone(), image.id.clone(), image.clone());
         let push = |log: Arc<Log>| async move {
-            let tag = format!("task-{}", id.trim_start_matches("sha256:"));
+            let mut tag = format!("task-{}", id.trim_start_matches("sha256:"));
+            // In the containerd store, all variants of an image have one id.
+            if this.arch != Arch::X86_64 {
+                tag = format!("{tag}-{}", this.arch.image_name());
+            }
             let mut found = this.own.image(&tag, this.arch, &log).await?;
             if found.is_none() {
                 let engine = this.engine().await?;
-                engine.push(&id, &this.own.tagged(&tag)?, &log).await?;
+                engine.push(&local, &this.own.tagged(&tag)?, &log).await?;
                 found = this.own.image(&tag, this.arch, &log).await?;
             }
             let lost = || ImageError::Registry(format!("the registry has lost the tag {tag}"));

@@ -1,6 +1,5 @@
 //! Just enough of the OCI distribution API to read an image's settings and to push a small image.
 
-mod client;
 #[cfg(test)]
 mod tests;
 
@@ -13,16 +12,9 @@ use tempfile::TempPath;
 
 use crate::sandbox::image::ImageName;
 use crate::sandbox::image::log::Log;
+pub use crate::sandbox::image::registry::OCI_MANIFEST;
+use crate::sandbox::image::registry::{Client, MANIFESTS};
 use crate::sandbox::{Arch, Image, ImageError};
-use client::Client;
-
-pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-const MANIFESTS: [&str; 4] = [
-    OCI_MANIFEST,
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-];
 
 pub struct Repository {
     name: ImageName,
@@ -140,6 +132,7 @@ impl Repository {
         let image = Image {
             name,
             id,
+            foreign_arch: None,
             bases: Default::default(),
             user: settings.user.filter(|user| !user.is_empty()),
             workdir: settings.working_dir.filter(|dir| !dir.is_empty()),

@@ -83,7 +83,8 @@ pub async fn start<'a>(
     // Nearly every image has glibc, so that is tried first and no image has to be probed.
     let known_libcs = || context.known_libcs.lock();
     let guess = known_libcs().get(&image.id).copied().unwrap_or(ready.libc);
-    let (arch, mut libc) = (context.backend.engine().arch, guess);
+    let arch = image.foreign_arch.unwrap_or(context.backend.engine().arch);
+    let mut libc = guess;
     let announce = |text: &str| _ = context.signals.send(Signal::Notice { text: text.into() });
     let (mut container, program) = loop {
         let program = agent.program(arch, libc, &announce).await;

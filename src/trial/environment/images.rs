@@ -4,17 +4,18 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tempfile::{NamedTempFile, TempPath};
 use tokio_util::sync::CancellationToken;
 
+use super::pull_limit;
 use crate::record::error::ErrorKind;
-use crate::sandbox::{Image, ImageError, ImageRequest};
+use crate::sandbox::{EngineError, Image, ImageError, ImageRequest, PullLimit};
 use crate::task::{ContainerPlan, ImageSource};
-use crate::trial::{Context, Failure, Journal, Resources, Stage};
+use crate::trial::{Context, Failure, Journal, Resources, Signal, Stage};
 
 /// The pulls and builds that began early, each until the first trial asks for its image.
 #[derive(Default)]
@@ -28,8 +29,11 @@ pub struct Prefetch {
 }
 
 impl Prefetches {
-    /// None where no log can be kept. The trial then does the work itself.
+    /// None where it has been announced, or no log can be kept. The trial then does the work itself.
     pub fn announce(&self, source: ImageSource, limit: Duration) -> Option<Arc<Prefetch>> {
+        if self.0.lock().contains_key(&source) {
+            return None;
+        }
         let log = NamedTempFile::with_prefix("bench-log-").ok()?;
         let prefetch = Arc::new(Prefetch {
             source: source.clone(),
@@ -45,12 +49,56 @@ impl Prefetches {
 impl Prefetch {
     /// A failure is left for the trial to find: the backend remembers those that would recur.
     pub async fn run(&self, context: &Context) -> Option<(ImageSource, Image)> {
-        let log = self.log.to_path_buf();
-        let Some(provided) = ask(context, &self.source, self.limit, log).await else {
-            self.expired.cancel();
-            return None;
-        };
-        Some((self.source.clone(), provided.ok()?))
+        Some((self.source.clone(), self.ask(context).await?.ok()?))
+    }
+
+    async fn ask(&self, context: &Context) -> Option<Result<Image, ImageError>> {
+        let provided = ask(context, &self.source, self.limit, self.log.to_path_buf()).await;
+        match &provided {
+            None => self.expired.cancel(),
+            // It will be asked for anew.
+            Some(Err(ImageError::Engine(EngineError::PullLimit(_)))) => {
+                context.prefetches.0.lock().remove(&self.source);
+            }
+            Some(_) => {}
+        }
+        provided
+    }
+}
+
+/// What came of making a trial's images before its start.
+#[derive(Default)]
+pub struct Obtained {
+    pub images: Vec<(ImageSource, Image)>,
+    /// What keeps the next of them away.
+    pub limit: Option<PullLimit>,
+}
+
+impl Obtained {
+    /// Stops at the first failure. Any but a pull limit is left for the trial to find.
+    pub async fn all(
+        context: &Context,
+        sources: Vec<(ImageSource, Duration)>,
+        stop: &CancellationToken,
+    ) -> Self {
+        let mut obtained = Self::default();
+        for (source, limit) in sources {
+            let asking = async {
+                match context.prefetches.announce(source.clone(), limit) {
+                    Some(prefetch) => prefetch.ask(context).await,
+                    None => ask(context, &source, limit, "/dev/null".into()).await,
+                }
+            };
+            match stop.run_until_cancelled(asking).await.flatten() {
+                Some(Ok(image)) => obtained.images.push((source, image)),
+                Some(Err(ImageError::Engine(EngineError::PullLimit(limit)))) => {
+                    obtained.limit = Some(limit);
+                    break;
+                }
+                _ => break,
+            }
+        }
+        obtained
     }
 }
 
@@ -86,11 +134,31 @@ pub async fn provide(
     source: &ImageSource,
     log_name: &str,
 ) -> Result<Image, Failure> {
+    loop {
+        match try_provide(stage, journal, resources, plan, source, log_name).await {
+            Ok(image) => return Ok(image),
+            Err(failure) => pull_limit::wait_out(stage, journal, failure).await?,
+        }
+    }
+}
+
+/// As `provide`, but it fails at a pull limit.
+pub async fn try_provide(
+    stage: &Stage<'_>,
+    journal: &mut Journal,
+    resources: &mut Resources,
+    plan: &ContainerPlan<'_>,
+    source: &ImageSource,
+    log_name: &str,
+) -> Result<Image, Failure> {
     let limit = plan.settings.build_timeout;
     let provided = within_limit(stage.context, source, limit, stage.dir.join(log_name)).await;
     let image = provided
         .ok_or_else(|| super::too_slow(&format!("the image (see {log_name})"), limit))??;
     journal.note(format_args!("image {} ({})", image.name, image.id));
+    if image.foreign_arch.is_some() {
+        note_emulation(stage, journal, &image);
+    }
     resources.images.push((source.clone(), image.clone()));
     // No two builds give the same id, so a built image is known by what it was built from.
     let ids = match source {
@@ -102,6 +170,22 @@ pub async fn provide(
         journal.result.bench.images.insert(name, id);
     }
     Ok(image)
+}
+
+fn note_emulation(stage: &Stage<'_>, journal: &mut Journal, image: &Image) {
+    static FIRST: Once = Once::new();
+    let (name, platform) = (&image.name, image.platform());
+    journal.note(format_args!("it is for {platform}"));
+    // Otherwise the user has asked for it.
+    if image.foreign_arch != Some(stage.context.backend.engine().arch) {
+        FIRST.call_once(|| {
+            let text = format!(
+                "The image {name} is for {platform}, and the engine is not. Such images run under \
+                 emulation, which is slower, so their tasks may need --timeout-multiplier"
+            );
+            let _ = stage.context.signals.send(Signal::Notice { text });
+        });
+    }
 }
 
 /// None if it took longer than `limit`. A prefetch counts toward that, so that whether a build

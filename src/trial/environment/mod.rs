@@ -9,6 +9,7 @@ pub mod lost_time;
 pub mod network;
 pub mod outage;
 pub mod pid_one;
+mod pull_limit;
 pub mod resources;
 pub mod services;
 
@@ -68,6 +69,24 @@ pub async fn start(
     request: &ContainerRequest<'_>,
     image: &Image,
 ) -> Result<Container, Failure> {
+    loop {
+        match try_start(stage, journal, resources, request, image).await {
+            Err(failure) if failure.pull_limit.is_some() => {
+                resources.destroy(request.purpose, journal).await;
+                pull_limit::wait_out(stage, journal, failure).await?;
+            }
+            started => return started,
+        }
+    }
+}
+
+async fn try_start(
+    stage: &Stage<'_>,
+    journal: &mut Journal,
+    resources: &mut Resources,
+    request: &ContainerRequest<'_>,
+    image: &Image,
+) -> Result<Container, Failure> {
     let (purpose, plan, backend) = (request.purpose, &request.plan, &stage.context.backend);
     let judges = Judges::find(stage, request, image)?;
     let mut spec = ContainerSpec {
@@ -105,7 +124,7 @@ pub async fn start(
         if let Err(EngineError::Unavailable(_)) = created {
             // Another task or job with the same image may just have removed it.
             let providing =
-                images::provide(stage, journal, resources, plan, &plan.image, BUILD_LOG);
+                images::try_provide(stage, journal, resources, plan, &plan.image, BUILD_LOG);
             spec.image = providing.await?;
             created = backend.create(&spec).await;
         }

@@ -13,21 +13,25 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::bases::LocalBases;
 use super::context::Context;
 use super::progress::{Progress, plain, shorten};
 use super::{Images, finished};
 use crate::problem::Problem;
-use crate::sandbox::ImageError;
+use crate::sandbox::docker::emulation;
 use crate::sandbox::docker::engine::{complaint, failure, reported, status};
 use crate::sandbox::image::credentials;
+use crate::sandbox::image::limit::image_in;
 use crate::sandbox::image::log::Log;
 use crate::sandbox::image::retry::{Setback, Trouble, is_engine_fault};
+use crate::sandbox::{Arch, ImageError};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNKS_IN_FLIGHT: usize = 4;
 
 pub struct Order<'a> {
     pub context: Arc<Context>,
+    pub bases: &'a LocalBases,
     pub name: &'a str,
     pub labels: HashMap<String, String>,
     pub skips_cache: bool,
@@ -68,8 +72,17 @@ pub async fn build(images: &Images, order: &Order<'_>, log: &Log) -> Result<(), 
         log,
         logins,
         uses_buildkit,
+        dockerfile: match uses_buildkit {
+            true => order.bases.pinned(context, images.arch())?,
+            false => context.dockerfile.text.clone(),
+        },
     };
-    images.backoff.retry(log, || build.attempt()).await
+    let Err(error) = images.backoff.retry(log, || build.attempt()).await else {
+        return Ok(());
+    };
+    let refused = image_in(&error.to_string()).or(order.bases.missing(context));
+    let limits = &images.options.pull_limits;
+    Err(limits.recognise(error, refused.as_ref()).await)
 }
 
 struct Build<'a> {
@@ -78,6 +91,8 @@ struct Build<'a> {
     log: &'a Log,
     logins: Logins,
     uses_buildkit: bool,
+    /// As it is sent.
+    dockerfile: String,
 }
 
 impl Build<'_> {
@@ -87,9 +102,10 @@ impl Build<'_> {
         let _stop_when_dropped = stop.clone().drop_guard();
         let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let (context, for_buildkit) = (self.order.context.clone(), self.uses_buildkit);
+        let dockerfile = self.dockerfile.clone();
         let packing = tokio::task::spawn_blocking(move || {
             let mut out = BufWriter::with_capacity(CHUNK_BYTES, Upload(sender));
-            let packed = context.pack(&mut out, for_buildkit, &stop);
+            let packed = context.pack(&mut out, &dockerfile, for_buildkit, &stop);
             // An engine that stops reading gives its own reason.
             if out.flush().is_err() || out.get_ref().0.is_closed() {
                 Ok(())
@@ -122,13 +138,14 @@ impl Build<'_> {
         let given = &self.order.context.options;
         let mut arguments = settings.proxy_arguments(&engine.info.address);
         arguments.extend(given.arguments.clone());
+        let arch = (self.images).build_platform(&self.order.context, self.order.bases);
         BuildImageOptions {
             target: given.target.clone().unwrap_or_default(),
             t: Some(self.order.name.to_owned()),
             labels: Some(self.order.labels.clone()),
             nocache: self.order.skips_cache,
             forcerm: true,
-            platform: self.images.platform(),
+            platform: arch.map(Arch::platform).unwrap_or_default(),
             buildargs: Some(arguments),
             version: match self.uses_buildkit {
                 true => BuilderVersion::BuilderBuildKit,
@@ -175,6 +192,9 @@ impl Build<'_> {
             text.extend(lines.iter().map(|line| format!("\n    {line}")));
         }
         text.extend(message.lines().map(|line| format!("\n  {}", shorten(line))));
+        if emulation::has_stopped_a_build(&text) {
+            return emulation::lacking(&doing).into();
+        }
         text.extend(
             self.missing_feature()
                 .map(|problem| format!("\n{}", problem.in_file(dockerfile))),

@@ -11,8 +11,9 @@ use super::build::is_failed_command;
 use super::progress::{plain, shorten};
 use super::{Images, NAME_LABEL, REPOSITORY, inspect, parse};
 use crate::input::lossy_text;
-use crate::sandbox::docker::OWNER_LABEL;
 use crate::sandbox::docker::stack::{Order, Up};
+use crate::sandbox::docker::{OWNER_LABEL, emulation};
+use crate::sandbox::image::limit::image_in;
 use crate::sandbox::image::log::{Log, Sink};
 use crate::sandbox::image::retry::{Setback, Trouble, is_engine_fault};
 use crate::sandbox::{EngineError, Image, ImageError, ImageRequest};
@@ -39,12 +40,13 @@ impl Images {
         build["context"] = dir.to_string_lossy().into();
         build["args"] = json!(std::collections::BTreeMap::from_iter(arguments));
         let (mut dockerfile, mut inline) = (how.dockerfile.clone(), how.inline.clone());
-        let mut content = String::new();
+        let (mut content, mut local_context) = (String::new(), None);
         if dir.is_absolute() {
             // Its text has the job's image maps applied.
             let context = self.context(dir, how.clone()).await?;
             (dockerfile, inline) = (None, Some(context.dockerfile.text.clone()));
             content.clone_from(&context.digest);
+            local_context = Some(context);
         }
         for (key, value) in [
             ("dockerfile", dockerfile),
@@ -55,8 +57,8 @@ impl Images {
                 build[key] = value.into();
             }
         }
-        if self.options.platform.is_some() {
-            build["platforms"] = json!([self.platform()]);
+        if let Some(arch) = self.options.platform {
+            build["platforms"] = json!([arch.platform()]);
         }
         for (name, source) in &more.contexts {
             let Some(source) = source.clone() else {
@@ -78,21 +80,36 @@ impl Images {
         build["labels"] = json!({OWNER_LABEL: "image", NAME_LABEL: text});
         build["no_cache"] = self.options.force_build.into();
         let services = json!({"task": {"image": text, "build": build}});
-        let model = json!({"name": "bench", "services": services, "secrets": secrets});
-        let order = Order::new(&model, Vec::from_iter(more.variables.clone()));
+        let mut model = json!({"name": "bench", "services": services, "secrets": secrets});
+        let variables = Vec::from_iter(more.variables.clone());
 
         let (this, name) = (self.clone(), parse(&text)?);
         let doing = format!("build {}", dir.display());
-        self.note_needs(name.clone(), Vec::new()).await;
+        let bases = local_context.iter().flat_map(|it| &it.dockerfile.bases);
+        let bases = Vec::from_iter(bases.map(|base| base.name.clone()));
+        self.note_needs(name.clone(), bases).await;
         self.once(name, sink, |log: Arc<Log>| async move {
+            if let Some(context) = &local_context {
+                let bases = this.local_bases(context).await?;
+                let bases = this.complete_bases(context, bases, &log).await?;
+                let build = &mut model["services"]["task"]["build"];
+                build["dockerfile_inline"] = bases.pinned(context, this.arch())?.into();
+                if let Some(arch) = this.build_platform(context, &bases) {
+                    build["platforms"] = json!([arch.platform()]);
+                }
+            }
+            let order = Order::new(&model, variables);
             let old = inspect(&this.engine.client, &text).await?;
             log.line(&format!("Building {text} with Docker Compose"));
             let attempt = || attempt(&order, &doing, &log);
-            this.builds
-                .run(&log, this.backoff.retry(&log, attempt))
-                .await?;
+            let building = this.backoff.retry(&log, attempt);
+            if let Err(error) = this.builds.run(&log, building).await {
+                let refused = image_in(&error.to_string());
+                let limits = &this.options.pull_limits;
+                return Err(limits.recognise(error, refused.as_ref()).await);
+            }
             let image = this.just_made(text).await?;
-            this.retire(&digest, old, &image).await;
+            this.retire(old, &image).await;
             Ok(image)
         })
         .await
@@ -127,9 +144,17 @@ fn explain(doing: &str, said: &str) -> Setback {
         if is_engine_fault(reason) || reason.contains("Cannot connect to the Docker daemon") {
             return EngineError::Unavailable(cause).into();
         }
-        if let Some(trouble) = Trouble::of(reason).filter(|it| *it != Trouble::Missing) {
-            return trouble.into_setback(&cause);
+        match Trouble::of(reason) {
+            None | Some(Trouble::Missing) => {}
+            // Such as the host of a remote context.
+            Some(Trouble::Limited) if image_in(reason).is_none() => {
+                return Trouble::Passing.into_setback(&cause);
+            }
+            Some(trouble) => return trouble.into_setback(&cause),
         }
+    }
+    if emulation::has_stopped_a_build(said) {
+        return emulation::lacking(doing).into();
     }
     let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
     let mut text = format!("cannot {doing}");

@@ -100,6 +100,7 @@ impl Context {
     pub fn pack(
         &self,
         out: &mut dyn Write,
+        dockerfile: &str,
         for_buildkit: bool,
         stop: &CancellationToken,
     ) -> Result<(), ImageError> {
@@ -121,10 +122,7 @@ impl Context {
             .or_else(|_| fs::metadata(&self.dir))
             .map_err(unsent)?;
         let rules = needs_rules.then_some((IGNORE_FILE, "Dockerfile\n.dockerignore\n"));
-        for (name, text) in rules
-            .into_iter()
-            .chain([(DOCKERFILE, &*self.dockerfile.text)])
-        {
+        for (name, text) in rules.into_iter().chain([(DOCKERFILE, dockerfile)]) {
             let mut header = header(&metadata, EntryType::Regular, text.len() as u64);
             (archive.append_data(&mut header, name, text.as_bytes())).map_err(unsent)?;
         }

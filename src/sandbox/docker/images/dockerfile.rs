@@ -7,9 +7,11 @@ mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
+use clap::ValueEnum;
+
 use crate::input::line_at;
 use crate::problem::Problem;
-use crate::record::settings::ImageMap;
+use crate::record::settings::{Arch, ImageMap};
 use crate::sandbox::image::{ImageName, mapped};
 use crate::task::BuildOptions;
 use crate::task::dockerfile::ignore::clean;
@@ -22,6 +24,8 @@ pub struct Dockerfile {
     pub text: String,
     /// The images that the last stage depends on.
     pub bases: Vec<Base>,
+    /// The one of them that the last stage stands on, unless its FROM names a platform.
+    pub root: Option<ImageName>,
     /// Those of every image that it names.
     pub registries: BTreeSet<String>,
     /// The line of the first heredoc, unless a `# syntax=` line brings a parser of its own.
@@ -36,6 +40,8 @@ pub struct Base {
     pub name: ImageName,
     /// It is wanted for the engine's own platform.
     pub is_native: bool,
+    /// What its FROM asks for.
+    pub arch: Option<Arch>,
 }
 
 /// A place where a stage or an image is named.
@@ -45,6 +51,7 @@ struct Mention {
     span: Range<usize>,
     is_from: bool,
     is_native: bool,
+    arch: Option<Arch>,
 }
 
 #[derive(Default)]
@@ -108,6 +115,7 @@ impl Dockerfile {
                 .insert(resolve(name, to, frontend.span(0..frontend.text.len()))?.registry);
         }
         let needed = outline.needed_stages(options.target.as_deref());
+        let root = outline.root(options.target.as_deref());
         for mention in &outline.mentions {
             let is_context =
                 (options.by_compose.iter()).any(|it| it.contexts.contains_key(&mention.value));
@@ -119,12 +127,17 @@ impl Dockerfile {
             let to = mapped(maps, &name);
             let name = resolve(name, to, mention.span.clone())?;
             dockerfile.registries.insert(name.registry.clone());
+            let has_no_platform = mention.is_native && mention.arch.is_none();
+            if has_no_platform && root.is_some_and(|root| root.span == mention.span) {
+                dockerfile.root = Some(name.clone());
+            }
             if needed.contains(&mention.stage)
                 && dockerfile.bases.iter().all(|base| base.name != name)
             {
                 dockerfile.bases.push(Base {
                     name,
                     is_native: mention.is_native,
+                    arch: mention.arch,
                 });
             }
         }
@@ -192,6 +205,8 @@ impl Outline {
                             is_native: instruction
                                 .flag("--platform=")
                                 .is_none_or(|wanted| value(wanted).as_ref() == Some(&platform)),
+                            arch: (instruction.flag("--platform=").and_then(value))
+                                .and_then(|wanted| Arch::from_str(&wanted, true).ok()),
                         }
                     }));
                     outline.stages += 1;
@@ -208,6 +223,7 @@ impl Outline {
                             span: flag.span(range),
                             is_from: false,
                             is_native: true,
+                            arch: None,
                         });
                     }
                 }
@@ -229,10 +245,28 @@ impl Outline {
         }
     }
 
+    fn last_stage(&self, target: Option<&str>) -> Option<usize> {
+        let target = target.and_then(|name| self.named_stages.get(&name.to_lowercase()));
+        target.copied().or(self.stages.checked_sub(1))
+    }
+
+    /// The FROM that the last stage goes back to.
+    fn root(&self, target: Option<&str>) -> Option<&Mention> {
+        let mut stage = self.last_stage(target)?;
+        for mention in self.mentions.iter().rev().filter(|it| it.is_from) {
+            if mention.stage == stage {
+                match self.stage_of(mention) {
+                    Some(earlier) => stage = earlier,
+                    None => return Some(mention),
+                }
+            }
+        }
+        None
+    }
+
     fn needed_stages(&self, target: Option<&str>) -> BTreeSet<usize> {
         let mut needed = BTreeSet::new();
-        let target = target.and_then(|name| self.named_stages.get(&name.to_lowercase()));
-        let mut pending = Vec::from_iter(target.copied().or(self.stages.checked_sub(1)));
+        let mut pending = Vec::from_iter(self.last_stage(target));
         while let Some(stage) = pending.pop() {
             if needed.insert(stage) {
                 let first = self

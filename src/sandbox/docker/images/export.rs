@@ -6,8 +6,9 @@ use async_trait::async_trait;
 use bollard::query_parameters::{PushImageOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::TryStreamExt;
 
+use super::Images;
 use super::progress::{plain, write_status};
-use super::{Images, describe, inspect};
+use super::variants::as_json;
 use crate::sandbox::docker::engine::{complaint, failure, reported};
 use crate::sandbox::image::ImageName;
 use crate::sandbox::image::builder::{Builder, LocalImage};
@@ -28,19 +29,17 @@ impl Builder for Images {
 
     async fn local(&self, name: &ImageName) -> Result<Option<LocalImage>, EngineError> {
         let text = name.spellings().swap_remove(0);
-        let found = inspect(&self.engine.client, &text).await?;
-        Ok(found.filter(|found| self.fits(found)).map(|found| {
+        let found = self.variant(&text, self.options.platform).await?;
+        Ok(found.map(|found| {
             let copies = found.repo_digests.iter().flatten();
             let mut copies = copies.flat_map(|copy| copy.parse::<ImageName>());
-            let is_published = copies.any(|copy| copy.repository() == name.repository());
-            LocalImage {
-                image: describe(text, found),
-                is_published,
-            }
+            let copy = copies.find(|copy| copy.repository() == name.repository());
+            let image = self.describe(text, found);
+            LocalImage { image, copy }
         }))
     }
 
-    async fn push(&self, id: &str, target: &ImageName, log: &Log) -> Result<(), ImageError> {
+    async fn push(&self, image: &Image, target: &ImageName, log: &Log) -> Result<(), ImageError> {
         log.line(&format!("Pushing {target}"));
         let login = credentials::login(&self.settings, &target.registry, log).await;
         let (repository, tag) = (target.repository(), Some(target.version().to_owned()));
@@ -50,11 +49,11 @@ impl Builder for Images {
                 repo: Some(repository.clone()),
                 tag: tag.clone(),
             };
-            let named = client.tag_image(id, Some(name)).await;
+            let named = client.tag_image(&image.id, Some(name)).await;
             named.map_err(|error| failure("name the image", error))?;
             let options = PushImageOptions {
                 tag: tag.clone(),
-                ..Default::default()
+                platform: image.foreign_arch.map(as_json),
             };
             let events = client.push_image(&repository, Some(options), login.clone());
             let mut events = pin!(reported(events));
@@ -80,7 +79,11 @@ fn setback(target: &ImageName, error: bollard::errors::Error, log: &Log) -> Setb
     let error = ImageError::Registry(format!(
         "cannot push {target}: {message}\n  Check that the Docker engine reaches that registry, and log in with `docker login`."
     ));
-    if Trouble::of(&message) == Some(Trouble::Passing) || is_race(&message) {
+    if matches!(
+        Trouble::of(&message),
+        Some(Trouble::Limited | Trouble::Passing)
+    ) || is_race(&message)
+    {
         return Setback::passing(error);
     }
     error.into()

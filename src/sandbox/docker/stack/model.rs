@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::capabilities;
 use crate::sandbox::docker::container::LEASE;
 use crate::sandbox::stream::GATE_ADDRESS;
-use crate::sandbox::{ContainerSpec, GUEST_PATH, Network, Stack};
+use crate::sandbox::{ContainerSpec, GUEST_PATH, Image, Network, Stack};
 use crate::task::compose::{MAIN, entries, items};
 
 /// What belongs to the container that owns a network namespace, and not to one that joins it.
@@ -44,6 +44,12 @@ pub fn entries_mut(table: Option<&mut Value>) -> impl Iterator<Item = (&String, 
     table.and_then(Value::as_object_mut).into_iter().flatten()
 }
 
+fn name_platform(service: &mut Value, image: &Image) {
+    if image.foreign_arch.is_some() {
+        service["platform"] = image.platform().into();
+    }
+}
+
 /// Gives a service another name on each of its networks.
 fn add_alias(service: &mut Value, alias: &str) {
     for (_, settings) in entries_mut(service.get_mut("networks")) {
@@ -62,7 +68,7 @@ impl Model {
         model.value["name"] = spec.name.as_str().into();
         model.keep_apart(spec, stack);
         let mounts = Vec::from_iter(mounts.iter().map(|mount| model.declare(mount)));
-        let guest = json!({
+        let mut guest = json!({
             "image": spec.image.id,
             "pull_policy": "never",
             "entrypoint": [GUEST_PATH],
@@ -73,6 +79,7 @@ impl Model {
             "stop_signal": "SIGKILL",
             "logging": {"driver": "none"},
         });
+        name_platform(&mut guest, &spec.image);
         model.give_main_its_guest(spec, &guest, &mounts);
         if stack.outside != Network::Bridge {
             model.confine();
@@ -110,6 +117,7 @@ impl Model {
             );
             if let Some(image) = stack.images.get(name) {
                 service["image"] = image.id.as_str().into();
+                name_platform(service, image);
                 service["pull_policy"] = "never".into();
                 service["logging"] = json!({"driver": "json-file", "options": {"max-size": "8m"}});
                 // Compose refuses a service whose limits are in both of their spellings.

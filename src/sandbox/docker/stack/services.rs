@@ -11,7 +11,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::sandbox::EngineError;
 use crate::sandbox::docker::engine::{failure, status};
-use crate::sandbox::docker::{STACK_LABEL, container};
+use crate::sandbox::docker::{STACK_LABEL, container, emulation};
 use crate::sandbox::stream::{self, Download, Downloaded, Exit, GuestError, Sink, Stopped};
 use crate::task::CollectHook;
 
@@ -107,6 +107,10 @@ impl Service {
         let text: String = lines.iter().map(ToString::to_string).collect();
         Some(match text.trim_end() {
             "" => trouble,
+            text if emulation::is_format_error(text) => format!(
+                "{trouble}. Its last lines:\n{text:.2000}\nIts image may be for another processor. {}",
+                emulation::REMEDY
+            ),
             text => format!("{trouble}. Its last lines:\n{text:.2000}"),
         })
     }

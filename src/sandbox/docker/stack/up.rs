@@ -53,7 +53,8 @@ impl Up {
         let output = tempfile::tempfile().map_err(broken)?;
         let mut command = Command::new(words[0]);
         for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"COMPOSE_") {
+            if name.as_encoded_bytes().starts_with(b"COMPOSE_") || name == "DOCKER_DEFAULT_PLATFORM"
+            {
                 command.env_remove(name);
             }
         }

@@ -191,13 +191,8 @@ async fn the_hubs_login_is_found_under_its_old_name() {
 }
 
 #[tokio::test]
-async fn rate_limits_and_server_errors_are_waited_out_and_not_remembered() {
-    for (status, builder) in [
-        (429, None),
-        (503, None),
-        (429, Some(BUILDKIT)),
-        (502, Some(CLASSIC)),
-    ] {
+async fn server_errors_are_waited_out_and_not_remembered() {
+    for (status, builder) in [(503, None), (503, Some(BUILDKIT)), (502, Some(CLASSIC))] {
         let (scratch, registry) = (Scratch::new(), Registry::start(Login::None).await);
         let source = match builder {
             Some(_) => pulled_by_the_builder(&scratch, &registry, "app"),
@@ -221,6 +216,30 @@ async fn rate_limits_and_server_errors_are_waited_out_and_not_remembered() {
         tokio::join!(scratch.provide(&job, &source, "second"), relent)
             .0
             .unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_pull_limit_is_known_whoever_pulls_and_holds_for_its_registry_alone() {
+    for builder in [None, Some(BUILDKIT), Some(CLASSIC)] {
+        let (scratch, registry) = (Scratch::new(), Registry::start(Login::None).await);
+        let source = match builder {
+            Some(_) => pulled_by_the_builder(&scratch, &registry, "app"),
+            None => named(&registry, "app"),
+        };
+        registry.refusal.store(429, SeqCst);
+        let job = impatient_job(&scratch, builder.unwrap_or_default(), 3).await;
+        let refused = scratch.provide(&job, &source, "log").await;
+        let Err(ImageError::Engine(EngineError::PullLimit(limit))) = refused else {
+            panic!("{builder:?}: {refused:?}");
+        };
+        assert_has(&limit, &[&format!("`docker login {}`", registry.host)]);
+        assert!(!scratch.read("log").contains("Trying again"));
+        job.options.pull_limits.check("other.example").unwrap();
+
+        registry.refusal.store(0, SeqCst);
+        limit.wait().await;
+        scratch.provide(&job, &source, "log").await.unwrap();
     }
 }
 

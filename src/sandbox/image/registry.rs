@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use regex::Regex;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, WWW_AUTHENTICATE};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
+use crate::causes::root_cause;
 use crate::sandbox::ImageError;
 use crate::sandbox::image::credentials::users_login;
 use crate::sandbox::image::log::Log;
 use crate::sandbox::image::retry::Backoff;
 use crate::sandbox::image::{DOCKER_HUB, ImageName};
-use crate::sandbox::kubernetes::cluster::innermost;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,6 +25,14 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Registries refuse a manifest of more than 4 MiB.
 const MAX_DOCUMENT_BYTES: usize = 16 << 20;
+
+pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const MANIFESTS: [&str; 4] = [
+    OCI_MANIFEST,
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+];
 
 pub struct Client {
     http: reqwest::Client,
@@ -77,7 +85,7 @@ impl Client {
             builder = builder.no_proxy().tls_certs_only([]);
         }
         let no_tls =
-            |error| ImageError::Registry(format!("cannot set up HTTPS: {}", innermost(&error)));
+            |error| ImageError::Registry(format!("cannot set up HTTPS: {}", root_cause(&error)));
         Ok(Self {
             http: builder.build().map_err(no_tls)?,
             name: name.clone(),
@@ -135,12 +143,16 @@ impl Client {
                     *self.authorization.lock().await = self.log_in(&it, log).await?;
                     continue;
                 }
+                // A pull limit can last for hours, so the job waits that out.
+                Ok(it) if it.status().as_u16() == 429 && self.scope.ends_with(":pull") => {
+                    return Err(self.refusal(it).await);
+                }
                 Ok(it) if it.status().is_server_error() || it.status().as_u16() == 429 => {
                     self.complaint(it).await
                 }
                 Ok(it) => return Err(self.refusal(it).await),
-                Err(error) if error.is_connect() => return Err(self.failure(innermost(&error))),
-                Err(error) => innermost(&error),
+                Err(error) if error.is_connect() => return Err(self.failure(root_cause(&error))),
+                Err(error) => root_cause(&error),
             };
             failures += 1;
             if failures == backoff.attempts {
@@ -156,10 +168,23 @@ impl Client {
         }
     }
 
+    /// Those of the answer to a HEAD request for the image, whatever its status.
+    pub async fn headers(&self) -> Option<HeaderMap> {
+        let url = self.url(&format!("manifests/{}", self.name.version()));
+        let url = url.ok()?;
+        let ask = || (self.http.head(url.clone())).header(ACCEPT, MANIFESTS.join(", "));
+        let mut answer = ask().send().await.ok()?;
+        if answer.status() == StatusCode::UNAUTHORIZED {
+            let login = self.log_in(&answer, &Log::default()).await.ok()??;
+            answer = ask().header(AUTHORIZATION, login).send().await.ok()?;
+        }
+        Some(answer.headers().clone())
+    }
+
     pub async fn body(&self, mut response: Response) -> Result<Vec<u8>, ImageError> {
         let mut bytes = Vec::new();
         while let Some(more) =
-            (response.chunk().await).map_err(|it| self.failure(innermost(&it)))?
+            (response.chunk().await).map_err(|it| self.failure(root_cause(&it)))?
         {
             bytes.extend(more);
             if bytes.len() > MAX_DOCUMENT_BYTES {
@@ -239,7 +264,7 @@ impl Client {
             (None, None) => self.http.get(asking),
         };
         let response = request.timeout(READ_TIMEOUT).send().await;
-        let response = response.map_err(|error| self.failure(innermost(&error)))?;
+        let response = response.map_err(|error| self.failure(root_cause(&error)))?;
         if !response.status().is_success() {
             return Err(self.refusal(response).await);
         }

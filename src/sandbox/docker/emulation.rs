@@ -1,0 +1,67 @@
+//! Finds out whether an engine can run an image that is for another processor.
+//!
+//! The guest is the engine's own build, so such a container starts, and only its commands fail.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::sandbox::stream::{Command, Guest, GuestError, Output, Program};
+use crate::sandbox::{EngineError, Image};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub const REMEDY: &str = "Give the engine an emulator (Rosetta or QEMU in Docker Desktop, the \
+    package qemu-user-static on Linux) and resume, or choose other images with --platform or \
+    --image-map.";
+
+#[derive(Default)]
+pub struct Emulator {
+    is_proven: AtomicBool,
+}
+
+impl Emulator {
+    /// Runs the image's shell, until that has worked once on this engine.
+    pub async fn check(&self, guest: &Guest, image: &Image) -> Result<(), EngineError> {
+        if image.foreign_arch.is_none() || self.is_proven.load(Relaxed) {
+            return Ok(());
+        }
+        let probe = Command {
+            user: Some("0".to_owned()),
+            deadline: Some(PROBE_TIMEOUT),
+            ..Command::new(Program::Shell(":".to_owned()))
+        };
+        let (mut output, never) = (std::io::sink(), CancellationToken::new());
+        match guest.run(&probe, Output::Merged(&mut output), &never).await {
+            Err(GuestError::Refused(reason)) if is_format_error(&reason) => {
+                let image = format!("{} ({})", image.name, image.platform());
+                Err(lacking(&format!("run the image {image}")))
+            }
+            // Any other failure recurs where the trial can explain it.
+            ran => {
+                self.is_proven.fetch_or(ran.is_ok(), Relaxed);
+                Ok(())
+            }
+        }
+    }
+}
+
+pub fn is_format_error(text: &str) -> bool {
+    text.to_lowercase().contains("exec format error")
+}
+
+/// Whether a build's output says that the image's own shell is no program for this engine.
+pub fn has_stopped_a_build(output: &str) -> bool {
+    ["/sh", "/bash"]
+        .iter()
+        .any(|shell| output.contains(&format!("{shell}: exec format error")))
+}
+
+/// `doing` reads like "run the image". It is the engine's fault, so a resume runs the trial again.
+pub fn lacking(doing: &str) -> EngineError {
+    EngineError::Unavailable(format!(
+        "cannot {doing}: the image is for another processor than the engine's, and the engine has \
+         no emulator for it\n  {REMEDY}"
+    ))
+}
