@@ -20,6 +20,7 @@ mod record;
 mod relay;
 mod repeats;
 mod rule_keys;
+mod runtimes;
 #[cfg_attr(not(feature = "kubernetes"), allow(dead_code, unused_imports))]
 mod sandbox;
 mod secrets;
@@ -38,11 +39,6 @@ use std::process::ExitCode;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-/// The runner mostly waits, so more threads would only cost memory on a large machine.
-const WORKER_THREADS: usize = 4;
-/// As the main thread has. A debug build's trial needs more than the usual 2 MiB, and unused pages are free.
-const WORKER_STACK_BYTES: usize = 8 << 20;
-
 fn main() -> ExitCode {
     raise_open_file_limit();
     let (command, variables) = match cli::parse() {
@@ -53,9 +49,7 @@ fn main() -> ExitCode {
         // SAFETY: no other thread exists yet.
         unsafe { std::env::set_var(name, value) };
     }
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder.thread_stack_size(WORKER_STACK_BYTES);
-    match builder.worker_threads(WORKER_THREADS).enable_all().build() {
+    match runtimes::for_command() {
         Ok(runtime) => {
             let code = runtime.block_on(cli::main(command));
             // A read of the terminal may still be waiting, and must not hold up the exit.

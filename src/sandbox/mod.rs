@@ -58,6 +58,11 @@ pub trait Backend: Send + Sync {
         Duration::ZERO
     }
 
+    /// Whether a container in which only the guest runs keeps nothing from the others.
+    fn allows_spares(&self) -> bool {
+        false
+    }
+
     async fn create(&self, spec: &ContainerSpec) -> Result<(), EngineError>;
 
     /// Starts the container and greets its guest. One that has died starts again with its files.
@@ -112,7 +117,7 @@ pub enum Libc {
     Musl,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ContainerSpec {
     /// Unique on the engine, and made of `[a-zA-Z0-9_.-]`.
     pub name: String,
@@ -164,7 +169,7 @@ impl Network {
 }
 
 /// Host files that containers see read-only. They are copied to each engine once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Payload {
     /// Made of `[a-z0-9-]`.
     pub name: String,

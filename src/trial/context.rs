@@ -11,6 +11,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::environment::images::{ImagePins, Prefetches};
+use super::environment::removals::Removals;
+use super::environment::spares::Spares;
 use super::{Failure, Result};
 use crate::agent::{Agent, Bridge};
 use crate::model::{Budget, Prices};
@@ -44,6 +46,8 @@ pub struct Context {
     pub known_libcs: Mutex<HashMap<String, Libc>>,
     pub prefetches: Prefetches,
     pub image_pins: ImagePins,
+    pub spares: Spares,
+    pub removals: Arc<Removals>,
 }
 
 pub struct Assignment<'a> {

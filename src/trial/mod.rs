@@ -26,8 +26,10 @@ pub use self::context::{
 use self::context::{unless, winding_down};
 use self::environment::container::{Container, Purpose};
 pub use self::environment::images::{ImagePins, Obtained};
+pub use self::environment::removals::Removals;
 use self::environment::resources::Resources;
-use self::environment::{entrypoint, exhaustion};
+pub use self::environment::spares::{MAX_SPARES, discard_spares, start_spare};
+use self::environment::{entrypoint, exhaustion, spares};
 pub use self::failure::Failure;
 use self::failure::{Result, TrialError};
 use self::journal::Journal;
@@ -79,7 +81,8 @@ pub async fn run(context: &Context, assignment: Assignment<'_>) -> FinishedTrial
         let _ = discard_snapshot(whole.trial_dir);
     }
     kept::discard_if_unwanted(whole, &journal.result);
-    resources.destroy_all(&mut journal).await;
+    resources.release(&mut journal, &context.removals).await;
+    spares::discard(context, whole.trial_dir).await;
     FinishedTrial {
         result: journal.result,
         saved,
@@ -177,11 +180,10 @@ async fn run_stage(
     unless(stop, collect(stage, journal, container, agent)).await?;
     journal.stop_if_run_is_void()?;
 
-    let is_separate = stage.task.config.verifier.is_separate;
-    if !is_separate && stage.is_last() {
-        unless(stop, snapshot::save(stage, journal, container)).await?;
-    }
-    if !is_separate {
+    if !stage.task.config.verifier.is_separate {
+        if stage.is_last() {
+            unless(stop, snapshot::save(stage, journal, container)).await?;
+        }
         unless(stop, kept::save(stage, journal, container)).await?;
         return verify::in_place(stage, journal, container, stop).await;
     }

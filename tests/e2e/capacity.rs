@@ -55,7 +55,7 @@ fn the_next_images_are_built_while_a_trial_runs_and_their_logs_reach_their_trial
     wait_until("c has its image", || builds.has_image("c"));
     assert_eq!(job.trials().len(), 1);
     assert!(!builds.has_image("d"));
-    docker(&["exec", &job.containers(&[])[0], "touch", "/go"]);
+    docker(&["exec", &job.container_of("a"), "touch", "/go"]);
 
     assert_has(&running.wait().expect(1).stdout, &["Passed 3 of 4"]);
     let broken = job.trial("b");

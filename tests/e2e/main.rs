@@ -51,6 +51,7 @@ mod secrets;
 mod show;
 mod shown_text;
 mod sidecars;
+mod spares;
 mod spending;
 mod steps;
 mod support;

@@ -112,7 +112,7 @@ fn a_killed_runner_leaves_nothing_running_and_resume_removes_what_stopped() {
     wait_until("the container stops", || {
         space.job().containers(&[]).is_empty()
     });
-    assert_eq!(space.job().containers(&["--all"]).len(), 1);
+    assert!(!space.job().containers(&["--all"]).is_empty());
     assert_resume_finishes(&space);
 }
 
@@ -154,12 +154,12 @@ fn a_container_that_the_engine_loses_is_retried_and_a_failing_task_is_not() {
     wait_until("the agent runs", || {
         job.has_logged("a-lost", "agent/oracle.txt", "waiting")
     });
-    docker(&["kill", &job.containers(&[])[0]]);
+    docker(&["kill", &job.container_of("a-lost")]);
     wait_until("it runs again", || {
         job.trial("a-lost").has("attempts/1/agent")
             && job.has_logged("a-lost", "agent/oracle.txt", "waiting")
     });
-    docker(&["exec", &job.containers(&[])[0], "touch", "/tmp/go"]);
+    docker(&["exec", &job.container_of("a-lost"), "touch", "/tmp/go"]);
     running.wait().expect(1);
     assert_eq!(
         job.trial("a-lost")

@@ -1,4 +1,4 @@
-//! Pulls and builds the images of the next trials while others run.
+//! Makes the images and containers of the next trials while others run.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use super::worker::Worker;
 use crate::sandbox::Image;
 use crate::task::ImageSource;
+use crate::trial::MAX_SPARES;
 
 pub struct LookAhead {
     /// The end of the job's queue, from the first trial that has not been looked at.
@@ -34,13 +35,16 @@ impl LookAhead {
         self.asked.clear();
     }
 
-    /// `n_waiting` is how many trials have not started.
-    pub fn advance(&mut self, worker: &Arc<Worker>, n_waiting: usize) {
+    pub fn advance(&mut self, worker: &Arc<Worker>, queue: &VecDeque<usize>) {
         let settings = &worker.job.plan.settings;
         let reach = (settings.capacity.look_ahead).unwrap_or(settings.n_concurrent);
         if !self.has_begun || reach == 0 || worker.no_more_tries.is_cancelled() {
             return;
         }
+        for trial in queue.iter().take(reach.min(MAX_SPARES)) {
+            worker.start_spare(*trial);
+        }
+        let n_waiting = queue.len();
         while self.unseen.len() > n_waiting.saturating_sub(reach)
             && let Some(trial) = self.unseen.pop_front()
         {

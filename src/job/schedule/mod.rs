@@ -28,9 +28,10 @@ use crate::record::row::Row;
 use crate::record::trial::Phase;
 use crate::record::trial::Rewards;
 use crate::record::{self, RESULT_FILE};
+use crate::runtimes;
 use crate::sandbox::Image;
 use crate::task::ImageSource;
-use crate::trial::{FinishedTrial, Interrupt, Signal};
+use crate::trial::{self, FinishedTrial, Interrupt, Signal};
 use crate::units::count;
 
 /// This many trials in a row that end with the same general fault halt the job.
@@ -213,10 +214,10 @@ impl<'a> Dispatcher<'a> {
                 continue;
             }
             let worker = self.worker.clone();
-            self.running
-                .spawn(async move { (index, worker.run(index).await) });
+            let trial = async move { (index, worker.run(index).await) };
+            self.running.spawn_on(trial, &runtimes::for_trial(index));
         }
-        self.look_ahead.advance(&self.worker, self.queue.len());
+        self.look_ahead.advance(&self.worker, &self.queue);
     }
 
     fn admit(&mut self, index: usize) -> bool {
@@ -332,6 +333,7 @@ impl<'a> Dispatcher<'a> {
         for image in images {
             let worker = self.worker.clone();
             self.removals.spawn(async move {
+                worker.context.removals.finish().await;
                 if let Err(error) = worker.job.backend.remove_image(&image).await {
                     worker
                         .job
@@ -380,6 +382,7 @@ impl<'a> Dispatcher<'a> {
 
     async fn finish(mut self) -> Finished {
         self.look_ahead.work.abort_all();
+        trial::discard_spares(&self.worker.context).await;
         while let Some(made) = self.look_ahead.work.join_next().await {
             self.on_early_image(made.ok().flatten());
         }
@@ -387,10 +390,11 @@ impl<'a> Dispatcher<'a> {
         self.remove_images(unused);
         std::mem::take(&mut self.removals).join_all().await;
         // A step that was cut may have been in the middle of creating a container.
-        if self.rows.iter().any(|row| {
+        let was_cut = self.rows.iter().any(|row| {
             row.as_ref()
                 .is_none_or(|row| row.is_resumable() || row.attempt > 1)
-        }) {
+        });
+        if !self.worker.context.removals.finish().await || was_cut {
             self.sweep().await;
         }
         Finished {

@@ -14,7 +14,9 @@ use crate::model::Budget;
 use crate::record::row::Row;
 use crate::record::trial::TrialResult;
 use crate::relay::egress::Egress;
+use crate::runtimes;
 use crate::task::Needs;
+use crate::treatment::Treatment;
 use crate::trial::{
     self, Assignment, Context, Failure, FinishedTrial, ImagePins, Interrupt, ShellRequest, Signal,
     Work,
@@ -65,6 +67,25 @@ impl Worker {
         outcome
     }
 
+    /// Starts the container of a waiting trial, if the job has its image.
+    pub fn start_spare(self: &Arc<Self>, index: usize) {
+        let (job, spares) = (&self.job, &self.context.spares);
+        let dir = job.dir.path.join(&job.plan.trials[index].name);
+        if spares.has_room_for(&dir)
+            && let Some((source, _)) = job.needs(index).images.first()
+            && let Some(image) = spares.image(source)
+        {
+            let (worker, key) = (self.clone(), dir.clone());
+            let starting = async move {
+                let (job, planned) = (&worker.job, &worker.job.plan.trials[index]);
+                let (task, work) = (&job.inputs.tasks[&planned.task], job.work(index, &dir));
+                let treatment = job.treatment(index);
+                trial::start_spare(&worker.context, (task, &dir), work, treatment, &image).await
+            };
+            spares.add(key, runtimes::for_trial(index).spawn(starting));
+        }
+    }
+
     async fn attempt(&self, index: usize) -> FinishedTrial {
         let dir = self.job.dir.path.join(&self.job.plan.trials[index].name);
         trial::run(&self.context, self.job.assignment(index, &dir)).await
@@ -100,6 +121,8 @@ impl Job {
             signals,
             known_libcs: Mutex::default(),
             prefetches: Default::default(),
+            spares: Default::default(),
+            removals: trial::Removals::new(self.backend.clone()),
             image_pins: ImagePins::new(self.standing.image_pins.clone()),
         }
     }
@@ -121,6 +144,11 @@ impl Job {
         }
     }
 
+    fn treatment(&self, index: usize) -> Option<&Treatment> {
+        let name = self.plan.trials[index].treatment.as_ref()?;
+        self.inputs.treatments.get(name)
+    }
+
     /// `dir` is the trial's directory.
     pub(super) fn assignment<'a>(&'a self, index: usize, dir: &'a Path) -> Assignment<'a> {
         let planned = &self.plan.trials[index];
@@ -135,8 +163,7 @@ impl Job {
             blank,
             lock,
             work: self.work(index, dir),
-            treatment: (planned.treatment.as_ref())
-                .and_then(|name| self.inputs.treatments.get(name)),
+            treatment: self.treatment(index),
         }
     }
 }

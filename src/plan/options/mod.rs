@@ -139,7 +139,7 @@ pub struct JobOptions {
     /// How many images are built at once [default: 4]
     #[arg(long, value_name = "N")]
     pub n_concurrent_builds: Option<Count>,
-    /// Pull and build the images of this many waiting trials [default: as many as -n]
+    /// Prepare images and containers for this many waiting trials [default: as many as -n]
     #[arg(long, value_name = "N")]
     pub look_ahead: Option<Whole>,
     /// The memory that running trials may declare in all, such as 48G, or off [default: engine]

@@ -101,6 +101,10 @@ impl Backend for Docker {
         self.images.remove(image).await
     }
 
+    fn allows_spares(&self) -> bool {
+        true
+    }
+
     async fn create(&self, spec: &ContainerSpec) -> Result<(), EngineError> {
         self.containers.create(spec).await
     }

@@ -49,7 +49,7 @@ pub struct ImageRequest {
     pub queued: Queued,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     pub name: String,
     pub id: String,

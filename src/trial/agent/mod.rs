@@ -26,7 +26,7 @@ pub use self::guard::enforcement;
 pub use self::launch::upload_solution;
 pub use self::logs::upload_logs;
 pub use self::replay::{check_source, is_at_its_turn, read_recording, source_file};
-pub use self::start::{TrialAgent, start};
+pub use self::start::{TrialAgent, first_request, start};
 use super::environment::container::AGENT_LOGS;
 use super::environment::lost_time::{Deadline, LostTime};
 use super::environment::{exhaustion, outage};

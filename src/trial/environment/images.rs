@@ -227,5 +227,9 @@ async fn ask(
         queued: Default::default(),
     };
     let providing = context.backend.provide_image(&request);
-    request.queued.within(limit, providing).await
+    let provided = request.queued.within(limit, providing).await;
+    if let Some(Ok(image)) = &provided {
+        context.spares.note_image(source, image);
+    }
+    provided
 }

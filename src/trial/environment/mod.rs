@@ -10,8 +10,10 @@ pub mod network;
 pub mod outage;
 pub mod pid_one;
 mod pull_limit;
+pub mod removals;
 pub mod resources;
 pub mod services;
+pub mod spares;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -80,14 +82,13 @@ pub async fn start(
     }
 }
 
-async fn try_start(
+/// All of a container but its sidecars.
+async fn describe(
     stage: &Stage<'_>,
-    journal: &mut Journal,
-    resources: &mut Resources,
     request: &ContainerRequest<'_>,
     image: &Image,
-) -> Result<Container, Failure> {
-    let (purpose, plan, backend) = (request.purpose, &request.plan, &stage.context.backend);
+) -> Result<(ContainerSpec, Judges), Failure> {
+    let (purpose, plan) = (request.purpose, &request.plan);
     let judges = Judges::find(stage, request, image)?;
     let mut spec = ContainerSpec {
         name: format!("bench-{}", uuid::Uuid::new_v4().simple()),
@@ -110,11 +111,31 @@ async fn try_start(
         judges.withhold_keys(&mut spec.env);
     }
     firewall::add(stage, request, &mut spec).await;
+    Ok((spec, judges))
+}
+
+async fn try_start(
+    stage: &Stage<'_>,
+    journal: &mut Journal,
+    resources: &mut Resources,
+    request: &ContainerRequest<'_>,
+    image: &Image,
+) -> Result<Container, Failure> {
+    let (purpose, plan, backend) = (request.purpose, &request.plan, &stage.context.backend);
+    let (mut spec, judges) = describe(stage, request, image).await?;
+    let spare = spares::claim(stage, &mut spec).await;
     let stack = services::plan_stack(stage, journal, resources, plan, &mut spec).await?;
     journal.note(format_args!("container {}", spec.name));
-    resources.add_container(purpose, &spec.name);
+    resources.add_container(
+        purpose,
+        &spec.name,
+        spares::may_overlap(stage.context, request),
+    );
     let limit = plan.settings.build_timeout + backend.queue_time();
     let starting = async {
+        if let Some(guest) = spare {
+            return Ok((guest, None));
+        }
         if let Some(stack) = &stack {
             let (guest, services) =
                 services::start(stage, resources, purpose, &spec, stack).await?;

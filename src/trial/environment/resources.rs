@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::network::Gate;
+use super::removals::Removals;
 use crate::sandbox::stream::{Guest, GuestError};
 use crate::sandbox::{Backend, Image};
 use crate::task::ImageSource;
@@ -13,6 +14,8 @@ pub struct Resources {
     backend: Arc<dyn Backend>,
     /// By `Purpose`, the name of the container that may exist.
     containers: [Option<String>; 2],
+    /// By `Purpose`, whether that container may be removed while the next trial runs.
+    may_overlap: [bool; 2],
     /// By `Purpose`. A container that replaces another takes its gate over.
     gates: [Option<Gate>; 2],
     /// The job removes them once no trial needs them.
@@ -24,13 +27,15 @@ impl Resources {
         Self {
             backend: context.backend.clone(),
             containers: [None, None],
+            may_overlap: [false; 2],
             gates: [None, None],
             images: Vec::new(),
         }
     }
 
     /// An earlier one of that purpose must have been destroyed.
-    pub fn add_container(&mut self, purpose: Purpose, name: &str) {
+    pub fn add_container(&mut self, purpose: Purpose, name: &str, may_overlap: bool) {
+        self.may_overlap[purpose as usize] = may_overlap;
         self.containers[purpose as usize] = Some(name.to_owned());
     }
 
@@ -49,6 +54,20 @@ impl Resources {
     pub async fn destroy_all(&mut self, journal: &mut Journal) {
         self.destroy(Purpose::Agent, journal).await;
         self.destroy(Purpose::Tests, journal).await;
+    }
+
+    /// As `destroy_all`, but it does not wait where that is safe. The guests must have been dropped.
+    pub async fn release(&mut self, journal: &mut Journal, removals: &Arc<Removals>) {
+        // After trouble, a container may hang or hold the disk that the next trial needs.
+        let details = &journal.result.bench;
+        if details.error.is_none() && details.flags.is_empty() {
+            for (container, may_overlap) in self.containers.iter_mut().zip(self.may_overlap) {
+                if let Some(name) = container.take_if(|_| may_overlap) {
+                    removals.begin(name).await;
+                }
+            }
+        }
+        self.destroy_all(journal).await;
     }
 
     /// Serves the connections that `guest` hands over. The first call opens the gate.

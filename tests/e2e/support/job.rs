@@ -69,6 +69,13 @@ impl Job {
             .collect()
     }
 
+    /// The container that the task's trial has asked for last, as opposed to another's spare.
+    pub fn container_of(&self, task: &str) -> String {
+        let log = self.trial(task).text("trial.log");
+        let (_, rest) = log.rsplit_once(" container bench-").unwrap();
+        format!("bench-{}", rest.lines().next().unwrap())
+    }
+
     /// Every path below the job, of whatever kind.
     pub fn paths(&self) -> Vec<PathBuf> {
         WalkDir::new(&self.dir)
