@@ -14,8 +14,7 @@ ensure_cluster_tools() {
     have "${pair%:*}" || missing+=("${pair#*:}")
   done
   if [ ${#missing[@]} -gt 0 ]; then install_packages "${missing[@]}"; fi
-  # Installed, the package would start a registry that listens on every address.
-  if ! have docker-registry; then with_lock registry unpack_program docker-registry docker-registry; fi
+  ensure_registry
   if ! have_static_busybox; then with_lock busybox unpack_program busybox-static busybox; fi
   with_lock cluster install_conda_packages "Kubernetes $cluster_version" "$cluster_tools" \
     "Install micromamba, then run this again." \

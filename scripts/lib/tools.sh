@@ -20,6 +20,11 @@ ensure_system_tools() {
   if ! have_static_busybox; then with_lock busybox unpack_program busybox-static busybox; fi
 }
 
+# Installed, the package would start a registry that listens on every address.
+ensure_registry() {
+  if ! have docker-registry; then with_lock registry unpack_program docker-registry docker-registry; fi
+}
+
 have_static_busybox() { have busybox && ! ldd "$(command -v busybox)" 2>/dev/null | grep -q '=>'; }
 
 # unpack_program PACKAGE PROGRAM: takes one program out of a Debian package.

@@ -24,6 +24,7 @@ mod gates;
 mod harbor;
 mod harbor_differences;
 mod harbor_parity;
+mod images;
 mod input;
 mod job_file;
 mod judges;

@@ -148,3 +148,6 @@ impl Images {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,117 @@
+//! Images for the other processor.
+
+use std::fs;
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::registry::FOREIGN;
+use super::*;
+
+/// An agent with a build in the cache for each architecture. It writes down which one it is.
+fn run_agent(space: &Workspace, flags: &[&str]) -> Ran {
+    for (name, arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
+        let dir = space.path(&format!("cache/agents/either/{name}-glibc/1.0.0"));
+        let program = format!("#!/bin/sh\necho {arch} > /app/agent\n");
+        let digest = hex::encode(Sha256::digest(&program));
+        let receipt = json!({"version": "1.0.0", "digest": digest, "size": program.len()});
+        fs::create_dir_all(&dir).unwrap();
+        fs::write(dir.join("either"), program).unwrap();
+        fs::write(dir.join("receipt.json"), receipt.to_string()).unwrap();
+    }
+    let agent = "name = 'either'\nrun = {command = ['{program}'], stdin = '{instruction}'}\n\
+        program = {file = 'either', npm = {path = 'either', packages = {}}}";
+    fs::write(space.path("either.toml"), agent).unwrap();
+    let mut command = space.run_command(&[&["--agent=./either.toml"], flags].concat());
+    Ran::of(command.env("BENCH_CACHE_DIR", space.path("cache")))
+}
+
+fn all_are(arch: &str, files: &str) -> String {
+    format!("for file in /mark /app/agent {files}; do grep -x {arch} $file; done")
+}
+
+#[test]
+fn the_platform_that_is_asked_for_is_run_beside_the_engines_own() {
+    let registry = Registry::start();
+    let image = registry.push_variants("both", &[NATIVE, FOREIGN]);
+    let mut built_as = Vec::new();
+    let foreign = format!("--platform=linux/{FOREIGN}");
+    for (arch, flags) in [(NATIVE, &[][..]), (FOREIGN, &[foreign.as_str()])] {
+        let space = Workspace::new();
+        with_sidecar(prebuilt(&space, "sidecar", &image), &image)
+            .passes_if(&all_are(arch, "/shared/mark"));
+        prebuilt(&space, "prebuilt", &image).passes_if(&all_are(arch, ""));
+        built(&space, "built", &format!("FROM {image}")).passes_if(&all_are(arch, "/built"));
+        let ran = run_agent(&space, flags).expect(0);
+        assert_all_pass(&space.job(), 3);
+        assert!(!ran.stderr.contains("emulation"), "{}", ran.stderr);
+        built_as.push(space.job().trial("built").detail("conditions")["image"].take());
+    }
+    assert_ne!(built_as[0], built_as[1]);
+}
+
+#[test]
+fn an_image_that_exists_only_for_the_other_processor_gets_that_processors_agent() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let listed = registry.push_variants("listed", &[FOREIGN]);
+    let plain = registry.push("plain", FOREIGN, FOREIGN);
+    let both = registry.push_variants("both", &[FOREIGN, NATIVE]);
+    let other = registry.push_variants("other", &[NATIVE, FOREIGN]);
+    prebuilt(&space, "listed", &listed).passes_if(&all_are(FOREIGN, ""));
+    prebuilt(&space, "plain", &plain).passes_if(&all_are(FOREIGN, ""));
+    with_sidecar(prebuilt(&space, "native", &both), &listed).passes_if(&format!(
+        "{}; grep -x {FOREIGN} /shared/mark",
+        all_are(NATIVE, "")
+    ));
+    let staged = format!("FROM {listed} AS first\nFROM first");
+    built(&space, "staged", &staged).passes_if(&all_are(FOREIGN, "/built"));
+    composed(&space, "composed", &format!("FROM {listed}")).passes_if(&all_are(FOREIGN, "/built"));
+    let named = format!("FROM --platform=linux/{FOREIGN} {other}");
+    built(&space, "named", &named).passes_if(&all_are(FOREIGN, "/built"));
+
+    let ran = run_agent(&space, &[]).expect(0);
+    assert_all_pass(&space.job(), 6);
+    assert_eq!(
+        ran.stderr.matches("under emulation").count(),
+        1,
+        "{}",
+        ran.stderr
+    );
+}
+
+#[test]
+fn the_users_own_build_of_an_agent_may_be_for_the_images_processor() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    prebuilt(&space, "a", &registry.push("plain", FOREIGN, FOREIGN));
+    let mut program = fs::read(busybox()).unwrap();
+    program[18] = if FOREIGN == "arm64" { 183 } else { 62 };
+    fs::write(space.path("own"), program).unwrap();
+    let agent = "name = 'own'\nprogram = {file = 'own'}\nrun = {stdin = '{instruction}', \
+        command = ['sh', '-c', 'test -x $0 && echo done > /app/answer.txt', '{program}']}";
+    fs::write(space.path("own.toml"), agent).unwrap();
+    space
+        .run(&["--agent=./own.toml", "--ak=binary=own"])
+        .expect(0);
+    assert_all_pass(&space.job(), 1);
+}
+
+#[test]
+fn the_lack_of_an_emulator_is_the_engines_fault_and_no_score() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let image = registry.push_unrunnable("alien");
+    prebuilt(&space, "prebuilt", &image);
+    built(&space, "built", &format!("FROM {image}"));
+    with_sidecar(
+        prebuilt(&space, "sidecar", &registry.push("own", NATIVE, "")),
+        &image,
+    );
+    space.run(&["--max-retries=0"]).expect(1);
+
+    let job = space.job();
+    for task in ["prebuilt", "built"] {
+        job.trial(task)
+            .assert_error("EngineError", &["no emulator", "--platform"]);
+    }
+    job.trial("sidecar")
+        .assert_error("EnvironmentError", &["another processor", "--platform"]);
+}
