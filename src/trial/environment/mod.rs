@@ -9,8 +9,11 @@ pub mod lost_time;
 pub mod network;
 pub mod outage;
 pub mod pid_one;
+mod pull_limit;
+pub mod removals;
 pub mod resources;
 pub mod services;
+pub mod spares;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -68,7 +71,24 @@ pub async fn start(
     request: &ContainerRequest<'_>,
     image: &Image,
 ) -> Result<Container, Failure> {
-    let (purpose, plan, backend) = (request.purpose, &request.plan, &stage.context.backend);
+    loop {
+        match try_start(stage, journal, resources, request, image).await {
+            Err(failure) if failure.pull_limit.is_some() => {
+                resources.destroy(request.purpose, journal).await;
+                pull_limit::wait_out(stage, journal, failure).await?;
+            }
+            started => return started,
+        }
+    }
+}
+
+/// All of a container but its sidecars.
+async fn describe(
+    stage: &Stage<'_>,
+    request: &ContainerRequest<'_>,
+    image: &Image,
+) -> Result<(ContainerSpec, Judges), Failure> {
+    let (purpose, plan) = (request.purpose, &request.plan);
     let judges = Judges::find(stage, request, image)?;
     let mut spec = ContainerSpec {
         name: format!("bench-{}", uuid::Uuid::new_v4().simple()),
@@ -91,11 +111,31 @@ pub async fn start(
         judges.withhold_keys(&mut spec.env);
     }
     firewall::add(stage, request, &mut spec).await;
+    Ok((spec, judges))
+}
+
+async fn try_start(
+    stage: &Stage<'_>,
+    journal: &mut Journal,
+    resources: &mut Resources,
+    request: &ContainerRequest<'_>,
+    image: &Image,
+) -> Result<Container, Failure> {
+    let (purpose, plan, backend) = (request.purpose, &request.plan, &stage.context.backend);
+    let (mut spec, judges) = describe(stage, request, image).await?;
+    let spare = spares::claim(stage, &mut spec).await;
     let stack = services::plan_stack(stage, journal, resources, plan, &mut spec).await?;
     journal.note(format_args!("container {}", spec.name));
-    resources.add_container(purpose, &spec.name);
+    resources.add_container(
+        purpose,
+        &spec.name,
+        spares::may_overlap(stage.context, request),
+    );
     let limit = plan.settings.build_timeout + backend.queue_time();
     let starting = async {
+        if let Some(guest) = spare {
+            return Ok((guest, None));
+        }
         if let Some(stack) = &stack {
             let (guest, services) =
                 services::start(stage, resources, purpose, &spec, stack).await?;
@@ -105,7 +145,7 @@ pub async fn start(
         if let Err(EngineError::Unavailable(_)) = created {
             // Another task or job with the same image may just have removed it.
             let providing =
-                images::provide(stage, journal, resources, plan, &plan.image, BUILD_LOG);
+                images::try_provide(stage, journal, resources, plan, &plan.image, BUILD_LOG);
             spec.image = providing.await?;
             created = backend.create(&spec).await;
         }
