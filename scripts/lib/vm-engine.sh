@@ -1,0 +1,119 @@
+#!/usr/bin/env bash
+# Today's engines on cgroup v2, in a virtual machine with Debian testing and no route out. Needs root,
+# mmdebstrap, e2fsprogs, socat and qemu-system-x86. Without KVM the machine is emulated, and slow.
+#
+#   vm-engine.sh up DIR ENGINE   start; DIR/docker.sock then leads to that engine alone
+#   vm-engine.sh run DIR         run the shell commands on standard input in the machine, as root
+#   vm-engine.sh down DIR        stop it; DIR keeps the disk and its images
+#
+# vm-use-engine.sh names the engines. The machine shares no file with this one, as under Docker Desktop.
+set -euo pipefail
+
+[ $# -ge 2 ] || { echo "usage: $0 up DIR ENGINE | run DIR | down DIR" >&2; exit 2; }
+dir=$(realpath -m "$2")
+engine_port=${BENCH_TEST_VM_PORT:-23760}
+shell_port=$((engine_port + 1))
+patience=900
+packages=(
+  linux-image-cloud-amd64 tiny-initramfs kmod udev mount iproute2 iptables nftables procps socat
+  systemd systemd-sysv dbus dbus-user-session libpam-systemd login passwd apparmor
+  docker.io docker-cli rootlesskit slirp4netns uidmap runsc
+  podman crun netavark aardvark-dns passt catatonit qemu-user qemu-user-binfmt
+)
+
+fail() { echo "$1; see $dir/log" >&2; exit 1; }
+
+install_system() {
+  # Debian testing's release file expires within a week, which a mirror may lag behind.
+  mmdebstrap --quiet --variant=apt --aptopt='Acquire::Check-Valid-Until "false"' \
+    --dpkgopt=force-unsafe-io --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+    --include="${packages[*]}" forky "$1"
+}
+
+configure() {
+  local root=$1 units=$1/etc/systemd/system
+  chroot "$root" useradd --create-home --uid 1000 user
+  : >"$root/etc/resolv.conf"
+  rm -f "$units"/{multi-user,sockets,timers,sysinit,default}.target.wants/*
+  printf '%s\n' nf_tables nft_reject_inet nft_chain_nat nft_redir nft_compat br_netfilter overlay tun \
+    >"$root/etc/modules-load.d/engines.conf"
+  cat >"$units/ports.service" <<UNIT
+[Service]
+ExecStartPre=modprobe virtio_net
+ExecStartPre=ip link set eth0 up
+ExecStartPre=ip address add 10.0.2.15/24 dev eth0
+ExecStartPre=ip route add default via 10.0.2.2
+ExecStart=sh -c 'socat -t $patience TCP-LISTEN:2376,fork EXEC:bash,stderr & \\
+  exec socat -b 262144 -t $patience TCP-LISTEN:2375,fork,nodelay,backlog=128 UNIX-CONNECT:/run/engine.sock'
+TimeoutStartSec=infinity
+UNIT
+  mkdir -p "$root"/etc/systemd/{system,user}.conf.d
+  printf '[Manager]\nDefaultTimeoutStartSec=%s\n' "$patience" |
+    tee "$root"/etc/systemd/{system,user}.conf.d/patience.conf >/dev/null
+}
+
+make_disk() {
+  cp "$1"/boot/vmlinuz-* "$dir/kernel"
+  cp "$1"/boot/initrd.img-* "$dir/initrd"
+  mke2fs -q -F -t ext4 -d "$1" "$dir/disk.new" 16G >/dev/null
+  mv "$dir/disk.new" "$dir/disk"
+}
+
+# The argument is the name of a pid file.
+is_running() { [ -f "$dir/$1" ] && grep -qaF "$dir" "/proc/$(cat "$dir/$1")/cmdline" 2>/dev/null; }
+
+boot() {
+  local forward=hostfwd=tcp:127.0.0.1 accelerators=(-accel 'tcg,thread=multi')
+  # Without these flags, a /dev/kvm is PVM's. It opens, and then does not boot an ordinary kernel.
+  if grep -qwE 'vmx|svm' /proc/cpuinfo; then accelerators=(-accel kvm "${accelerators[@]}"); fi
+  qemu-system-x86_64 -daemonize -pidfile "$dir/qemu.pid" "${accelerators[@]}" \
+    -cpu max -smp 2 -m 4096 -display none -no-reboot -serial "file:$dir/log" \
+    -kernel "$dir/kernel" -initrd "$dir/initrd" -drive "file=$dir/disk,format=raw,if=virtio,cache=unsafe" \
+    -append 'root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet systemd.wants=ports.service' \
+    -nic "user,model=virtio-net-pci,restrict=on,$forward:$engine_port-10.0.2.15:2375,$forward:$shell_port-10.0.2.15:2376"
+}
+
+# The argument is how many seconds the commands may take.
+run() { socat -t "$1" - "TCP:127.0.0.1:$shell_port"; }
+
+# wait_for WHAT COMMAND...
+wait_for() {
+  local deadline=$((SECONDS + patience))
+  until "${@:2}" >/dev/null 2>&1; do
+    if [ "$SECONDS" -ge "$deadline" ] || ! is_running qemu.pid; then fail "$1 did not start"; fi
+    sleep 2
+  done
+}
+
+shell_answers() { [ "$(echo 'echo yes' | run 10)" = yes ]; }
+
+case $1 in
+  up)
+    mkdir -p "$dir"
+    if [ ! -f "$dir/disk" ]; then
+      rm -rf --one-file-system "$dir/root"
+      install_system "$dir/root"
+      configure "$dir/root"
+      make_disk "$dir/root"
+      rm -rf --one-file-system "$dir/root"
+    fi
+    is_running qemu.pid || boot
+    if ! is_running socat.pid; then
+      # Through a socket, bench talks to the engine as to one on its own machine.
+      setsid socat -b 262144 -t "$patience" "UNIX-LISTEN:$dir/docker.sock,unlink-early,fork,backlog=128" \
+        "TCP:127.0.0.1:$engine_port,nodelay" </dev/null >/dev/null 2>&1 &
+      echo $! >"$dir/socat.pid"
+    fi
+    wait_for "the machine" shell_answers
+    { echo "set -- ${3:?name an engine}"; cat "$(dirname "$0")/vm-use-engine.sh"; } | run "$patience" >&2
+    wait_for "the engine" timeout 60 docker --host "unix://$dir/docker.sock" version
+    ;;
+  run) run "$patience" ;;
+  down)
+    if is_running qemu.pid; then echo sync | run 60 || true; fi
+    for name in socat.pid qemu.pid; do
+      if is_running "$name"; then kill "$(cat "$dir/$name")"; fi
+    done
+    ;;
+  *) echo "unknown command $1" >&2; exit 2 ;;
+esac

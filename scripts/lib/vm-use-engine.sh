@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Runs in the machine of vm-engine.sh. Stops its engine, and puts the one named $1 at /run/engine.sock.
+
+as_user() { setpriv --reuid user --regid user --init-groups env XDG_RUNTIME_DIR=/run/user/1000 "$@"; }
+
+start=(systemd-run --quiet --collect --unit engine --property Delegate=yes --property TasksMax=infinity)
+containerd_store=(--feature containerd-snapshotter=true)
+
+if [ "$(cat /run/engine.name 2>/dev/null)" = "$1" ]; then exit; fi
+systemctl stop engine.service user@1000.service 2>/dev/null
+case $1 in
+  *rootless) loginctl enable-linger user && systemctl start user@1000.service ;;
+esac
+case $1 in
+  docker)
+    socket=/run/docker.sock
+    "${start[@]}" dockerd "${containerd_store[@]}"
+    ;;
+  gvisor)
+    socket=/run/docker.sock
+    "${start[@]}" dockerd "${containerd_store[@]}" --add-runtime runsc=/usr/bin/runsc --default-runtime runsc
+    ;;
+  rootless)
+    socket=/run/user/1000/docker.sock
+    as_user "${start[@]}" --user /usr/share/docker.io/contrib/dockerd-rootless.sh "${containerd_store[@]}"
+    ;;
+  podman)
+    socket=/run/podman.sock
+    "${start[@]}" podman system service --time 0 "unix://$socket"
+    ;;
+  podman-rootless)
+    socket=/run/user/1000/podman.sock
+    as_user "${start[@]}" --user podman system service --time 0 "unix://$socket"
+    ;;
+esac
+ln -sfn "$socket" /run/engine.sock
+echo "$1" >/run/engine.name
