@@ -6,15 +6,15 @@
 # compile_guest TARGET FILE, with the flags of build.rs.
 compile_guest() {
   local target=$1 linker=rust-lld sysroot own
+  if [ "$target" = aarch64-unknown-linux-gnu ]; then
+    linker=aarch64-linux-gnu-gcc
+    have "$linker" || install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+  fi
   own=$(rustc --print sysroot)
   sysroot=$own
   if [ ! -d "$own/lib/rustlib/$target" ]; then
     sysroot=$dev_cache/rust-$(rust_version)
     [ -d "$sysroot/lib/rustlib/$target" ] || with_lock "library-$target" build_std "$target" "$sysroot"
-  fi
-  if [ "$target" = aarch64-unknown-linux-gnu ]; then
-    linker=aarch64-linux-gnu-gcc
-    have "$linker" || install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
   fi
   PATH=$PATH:$(rustc --print target-libdir)/../bin rustc "$checkout/src/guest/main.rs" -o "$2" \
     --crate-name=guest --edition=2024 --target "$target" --sysroot "$sysroot" -Clinker="$linker" \
@@ -33,7 +33,8 @@ build_std() {
   rm -rf "$work"
   mkdir -p "$work/made/lib/self-contained"
   case $target in *-musl) fetch_musl "${target%%-*}" "$work/debian" "$work/made/lib/self-contained" ;; esac
-  RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_OPT_LEVEL=s CARGO_PROFILE_RELEASE_DEBUG=false \
+  CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+    RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_OPT_LEVEL=s CARGO_PROFILE_RELEASE_DEBUG=false \
     RUSTFLAGS="-Zforce-unstable-if-unmarked -Cembed-bitcode=yes -Cpanic=abort" \
     cargo build --quiet --release --target "$target" --target-dir "$work" --package std \
     --manifest-path "$source/lib/rustlib/src/rust/library/Cargo.toml"

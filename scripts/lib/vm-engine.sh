@@ -14,10 +14,12 @@ dir=$(realpath -m "$2")
 engine_port=${BENCH_TEST_VM_PORT:-23760}
 shell_port=$((engine_port + 1))
 patience=900
+mirror=http://deb.debian.org/debian
+# Testing's own runsc is the same version, and crashes with the Go that built it.
 packages=(
   linux-image-cloud-amd64 tiny-initramfs kmod udev mount iproute2 iptables nftables procps socat
   systemd systemd-sysv dbus dbus-user-session libpam-systemd login passwd apparmor
-  docker.io docker-cli rootlesskit slirp4netns uidmap runsc
+  docker.io docker-cli rootlesskit slirp4netns uidmap runsc/trixie
   podman crun netavark aardvark-dns passt catatonit qemu-user qemu-user-binfmt
 )
 
@@ -27,7 +29,8 @@ install_system() {
   # Debian testing's release file expires within a week, which a mirror may lag behind.
   mmdebstrap --quiet --variant=apt --aptopt='Acquire::Check-Valid-Until "false"' \
     --dpkgopt=force-unsafe-io --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
-    --include="${packages[*]}" forky "$1"
+    --aptopt='APT::Default-Release "forky"' --include="${packages[*]}" forky "$1" \
+    "deb $mirror forky main" "deb $mirror trixie main"
 }
 
 configure() {
@@ -54,7 +57,8 @@ UNIT
 
 make_disk() {
   cp "$1"/boot/vmlinuz-* "$dir/kernel"
-  cp "$1"/boot/initrd.img-* "$dir/initrd"
+  chroot "$1" mktirfs -o /initrd -m no -M no --include-modules=virtio_blk "$(ls "$1/lib/modules")"
+  mv "$1/initrd" "$dir/initrd"
   mke2fs -q -F -t ext4 -d "$1" "$dir/disk.new" 16G >/dev/null
   mv "$dir/disk.new" "$dir/disk"
 }
@@ -63,13 +67,16 @@ make_disk() {
 is_running() { [ -f "$dir/$1" ] && grep -qaF "$dir" "/proc/$(cat "$dir/$1")/cmdline" 2>/dev/null; }
 
 boot() {
-  local forward=hostfwd=tcp:127.0.0.1 accelerators=(-accel 'tcg,thread=multi')
+  local forward=hostfwd=tcp:127.0.0.1 options=(root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet)
+  # Emulated processors that share a busy machine mostly wait for each other, so there is only one.
+  local processors=(-accel tcg -cpu Nehalem -smp 1)
   # Without these flags, a /dev/kvm is PVM's. It opens, and then does not boot an ordinary kernel.
-  if grep -qwE 'vmx|svm' /proc/cpuinfo; then accelerators=(-accel kvm "${accelerators[@]}"); fi
-  qemu-system-x86_64 -daemonize -pidfile "$dir/qemu.pid" "${accelerators[@]}" \
-    -cpu max -smp 2 -m 4096 -display none -no-reboot -serial "file:$dir/log" \
-    -kernel "$dir/kernel" -initrd "$dir/initrd" -drive "file=$dir/disk,format=raw,if=virtio,cache=unsafe" \
-    -append 'root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet systemd.wants=ports.service' \
+  if grep -qwE 'vmx|svm' /proc/cpuinfo; then processors=(-accel kvm -accel tcg -cpu max -smp 2); fi
+  options+=(init_on_alloc=0 audit=0 systemd.wants=ports.service systemd.getty_auto=no)
+  options+=(systemd.mask={systemd-udev-trigger,systemd-udevd,systemd-journal-flush,ldconfig}.service)
+  qemu-system-x86_64 -daemonize -pidfile "$dir/qemu.pid" "${processors[@]}" -m 4096 -display none \
+    -no-reboot -serial "file:$dir/log" -kernel "$dir/kernel" -initrd "$dir/initrd" -append "${options[*]}" \
+    -drive "file=$dir/disk,format=raw,if=virtio,cache=unsafe" \
     -nic "user,model=virtio-net-pci,restrict=on,$forward:$engine_port-10.0.2.15:2375,$forward:$shell_port-10.0.2.15:2376"
 }
 

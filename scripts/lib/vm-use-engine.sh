@@ -3,7 +3,8 @@
 
 as_user() { setpriv --reuid user --regid user --init-groups env XDG_RUNTIME_DIR=/run/user/1000 "$@"; }
 
-start=(systemd-run --quiet --collect --unit engine --property Delegate=yes --property TasksMax=infinity)
+# Under emulation, dockerd can give up on containerd before that has started.
+start=(systemd-run --quiet --collect --unit engine -p Delegate=yes -p TasksMax=infinity -p Restart=on-failure)
 containerd_store=(--feature containerd-snapshotter=true)
 
 if [ "$(cat /run/engine.name 2>/dev/null)" = "$1" ]; then exit; fi
@@ -18,7 +19,11 @@ case $1 in
     ;;
   gvisor)
     socket=/run/docker.sock
-    "${start[@]}" dockerd "${containerd_store[@]}" --add-runtime runsc=/usr/bin/runsc --default-runtime runsc
+    # This runsc takes every network namespace of a recent kernel for the machine's own, and then
+    # refuses to set up its own network stack.
+    echo '{"default-runtime": "runsc", "runtimes": {"runsc":
+      {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"]}}}' >/run/gvisor.json
+    "${start[@]}" dockerd "${containerd_store[@]}" --config-file /run/gvisor.json
     ;;
   rootless)
     socket=/run/user/1000/docker.sock
