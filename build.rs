@@ -13,7 +13,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=swe");
     let program = PathBuf::from(env::var("OUT_DIR")?).join("guest");
     let own = env::var("TARGET")?;
-    let musl = format!("{}-unknown-linux-musl", env::var("CARGO_CFG_TARGET_ARCH")?);
+    let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
+    let musl = format!("{arch}-unknown-linux-musl");
 
     // Rust's musl targets bring their C library and need no linker of the system's.
     let mut attempts = vec![(musl.clone(), Some("rust-lld".to_owned()))];
@@ -50,6 +51,37 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let digest = hex::encode(Sha256::digest(fs::read(&program)?));
     println!("cargo::rustc-env=BENCH_GUEST_DIGEST={digest}");
+    provide_other(&arch, &program.with_file_name("other-guest"))
+}
+
+/// The guest for an engine of the other architecture. It stays empty where Rust lacks that target.
+fn provide_other(own_arch: &str, program: &Path) -> Result<(), Box<dyn Error>> {
+    let arch = match own_arch {
+        "aarch64" => "x86_64",
+        _ => "aarch64",
+    };
+    let target = format!("{arch}-unknown-linux-musl");
+    println!("cargo::rerun-if-env-changed=BENCH_OTHER_GUEST");
+    if let Some(prebuilt) = env::var_os("BENCH_OTHER_GUEST") {
+        println!("cargo::rerun-if-changed={}", prebuilt.display());
+        fs::copy(prebuilt, program)?;
+    } else {
+        let ask = ["--print", "sysroot"];
+        let sysroot = Command::new(env::var("RUSTC")?).args(ask).output()?.stdout;
+        let libraries = Path::new(String::from_utf8(sysroot)?.trim()).join("lib/rustlib");
+        // `rustup target add` writes to it.
+        let list = libraries.join("components");
+        if list.exists() {
+            println!("cargo::rerun-if-changed={}", list.display());
+        }
+        if libraries.join(&target).exists() {
+            compile(&target, Some("rust-lld"), program)?;
+        } else {
+            fs::write(program, [])?;
+        }
+    }
+    let digest = hex::encode(Sha256::digest(fs::read(program)?));
+    println!("cargo::rustc-env=BENCH_OTHER_GUEST_DIGEST={digest}");
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The guest's program: the one built into bench, or the one that `BENCH_GUEST` names.
+//! The guest's program: one of those built into bench, or the one that `BENCH_GUEST` names.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -12,6 +12,8 @@ use crate::text::sha256;
 pub const MOUNT_POINT: &str = "/.bench";
 
 static BUILT_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+/// For the other architecture. It may be empty.
+static OTHER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/other-guest"));
 
 /// A setgid program is closed to other processes from its first instruction. Any group but
 /// root's does that.
@@ -45,6 +47,10 @@ fn load(arch: Arch, prebuilt: Option<&Path>) -> Result<GuestProgram, Problem> {
         None if fits(BUILT_IN) => (
             Cow::Borrowed(BUILT_IN),
             env!("BENCH_GUEST_DIGEST").to_owned(),
+        ),
+        None if fits(OTHER) => (
+            Cow::Borrowed(OTHER),
+            env!("BENCH_OTHER_GUEST_DIGEST").to_owned(),
         ),
         None => {
             let cause = format!("this build of bench has no guest program for the engine's {name}");

@@ -11,6 +11,10 @@ fn a_guest_that_does_not_fit_the_engine_says_what_to_install() {
     std::fs::write(&prebuilt, BUILT_IN).unwrap();
     for path in [None, Some(prebuilt.path())] {
         assert!(load(own, path).is_ok());
+        if path.is_none() && !OTHER.is_empty() {
+            assert_eq!(load(other, path).unwrap().digest, sha256(OTHER));
+            continue;
+        }
         let remedy = load(other, path).err().unwrap().remedy;
         assert!(remedy.contains(&format!("rustup target add {target}")));
     }
