@@ -1,6 +1,7 @@
-//! How conversion scales, and `bench evaluate gold` beside SWE-bench's official harness.
-//! `scripts/benchmark swe` sets up and runs it.
+//! How conversion scales, `bench evaluate gold` beside SWE-bench's official harness, and what
+//! it costs to clean a large history. `scripts/benchmark swe` sets up and runs it.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -13,6 +14,8 @@ use serde_json::{Value, json};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// Removing an image leaves its layers in the builder's cache.
+const WITHOUT_CACHE: &str = "--force-build";
 const FEW_ROWS: usize = 300;
 const MANY_ROWS: usize = 10 * FEW_ROWS;
 
@@ -28,9 +31,13 @@ struct Options {
     /// Time this build of bench in place of the checkout's
     #[arg(long, default_value = env!("CARGO_BIN_EXE_bench"), hide_default_value = true)]
     runner: PathBuf,
-    /// Rows whose images are on the engine and whose gold patches pass.
+    /// Rows whose images are on the engine and whose gold patches pass. The images have a history
+    /// as large as Django's.
     #[arg(long, hide = true)]
     rows: Option<PathBuf>,
+    /// The first of those rows, with an image whose history is tiny.
+    #[arg(long, hide = true)]
+    small_rows: Option<PathBuf>,
     /// A Python that has swebench.
     #[arg(long, hide = true)]
     python: Option<PathBuf>,
@@ -43,18 +50,21 @@ struct Comparison {
     unit: &'static str,
     measured: f64,
     against: f64,
-    most: f64,
+    most: Option<f64>,
 }
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     // A plain `cargo bench` or `cargo test --all-targets` has nothing to compare with.
-    let (Some(rows), Some(python)) = (&options.rows, &options.python) else {
+    let (Some(rows), Some(small_rows), Some(python)) =
+        (&options.rows, &options.small_rows, &options.python)
+    else {
         eprintln!("skipped: `scripts/benchmark swe` runs this one");
         return Ok(ExitCode::SUCCESS);
     };
     let mut comparisons = Vec::from(conversion(&options)?);
     comparisons.push(evaluation(&options, rows, python)?);
+    comparisons.push(cleaning(&options, rows, small_rows)?);
 
     println!("| Case | Measured | Against | Ratio | Target |\n|---|---|---|---|---|");
     let mut status = ExitCode::SUCCESS;
@@ -67,11 +77,11 @@ fn main() -> Result<ExitCode> {
     } in comparisons
     {
         let ratio = measured / against;
-        let verdict = if ratio <= most { "met" } else { "**missed**" };
-        println!(
-            "| {what} | {measured:.2} {unit} | {against:.2} {unit} | {ratio:.2} | At most {most}: {verdict} |"
-        );
-        if ratio > most {
+        let is_missed = most.is_some_and(|most| ratio > most);
+        let verdict = if is_missed { "**missed**" } else { "met" };
+        let target = most.map_or(String::new(), |most| format!("At most {most}: {verdict}"));
+        println!("| {what} | {measured:.2} {unit} | {against:.2} {unit} | {ratio:.2} | {target} |");
+        if is_missed {
             status = ExitCode::FAILURE;
         }
     }
@@ -110,14 +120,14 @@ fn conversion(options: &Options) -> Result<[Comparison; 2]> {
             unit: "s",
             measured: many.0,
             against: few.0,
-            most: 12.0,
+            most: Some(12.0),
         },
         Comparison {
             what: what("peak memory"),
             unit: "MB",
             measured: many.1,
             against: few.1,
-            most: 1.25,
+            most: Some(1.25),
         },
     ])
 }
@@ -165,17 +175,28 @@ fn evaluation(options: &Options, rows: &Path, python: &Path) -> Result<Compariso
             ]);
             format!("gold.{run}.json")
         } else {
-            command.args(["evaluate", "gold", "--job-name", &run, "-n", &n]);
+            command.args([
+                "evaluate",
+                "gold",
+                "--job-name",
+                &run,
+                "-n",
+                &n,
+                WITHOUT_CACHE,
+            ]);
             format!("jobs/{run}/gold.{run}.json")
         };
         let seconds = time(command.arg("-d").arg(rows), scratch.path())?;
+        if !is_official {
+            remove_images(&scratch.path().join("jobs").join(&run))?;
+        }
         let summary: Value = serde_json::from_slice(&fs::read(scratch.path().join(summary))?)?;
         if summary["resolved_instances"] != count {
             return Err(format!("{command:?} had to resolve {count}: {summary}").into());
         }
         Ok(seconds)
     };
-    eprintln!("building the images");
+    eprintln!("warming up");
     grade(false)?;
     let mut times = [Vec::new(), Vec::new()];
     for round in 0..options.rounds {
@@ -186,15 +207,54 @@ fn evaluation(options: &Options, rows: &Path, python: &Path) -> Result<Compariso
         }
     }
     let [measured, against] = times.map(median);
-    let what =
-        format!("`evaluate gold` against the official harness: {count} instances, {n} at once");
+    let what = format!(
+        "`evaluate gold` with no image built, against the official harness: {count} instances, {n} at once"
+    );
     Ok(Comparison {
         what,
         unit: "s",
         measured,
         against,
-        most: 0.5,
+        most: Some(0.5),
     })
+}
+
+/// An agent's image is built and started, once, for the first row of each file.
+fn cleaning(options: &Options, rows: &Path, small_rows: &Path) -> Result<Comparison> {
+    let build = |rows: &Path| -> Result<f64> {
+        eprintln!("building an agent's image for {}", rows.display());
+        let scratch = tempfile::tempdir()?;
+        let (dir, rows) = (scratch.path(), fs::read_to_string(rows)?);
+        fs::write(
+            dir.join("row.jsonl"),
+            rows.lines().next().unwrap_or_default(),
+        )?;
+        let bench = |words: &str| time(Command::new(&options.runner).args(words.split(' ')), dir);
+        bench("convert row.jsonl --out tasks")?;
+        let seconds = bench(&format!(
+            "run -p tasks -a nop --install-only --job-name job {WITHOUT_CACHE}"
+        ))?;
+        remove_images(&dir.join("jobs/job"))?;
+        Ok(seconds)
+    };
+    Ok(Comparison {
+        what: "Building an agent's image, once: a large history against a tiny one".to_owned(),
+        unit: "s",
+        measured: build(rows)?,
+        against: build(small_rows)?,
+        most: None,
+    })
+}
+
+/// Removes the images that the job's trials built, and no other.
+fn remove_images(job: &Path) -> Result<()> {
+    let mut names = BTreeSet::new();
+    for entry in fs::read_dir(job)? {
+        let log = fs::read_to_string(entry?.path().join("trial.log")).unwrap_or_default();
+        let built = log.split(' ').filter(|it| it.starts_with("bench-image:"));
+        names.extend(built.map(str::to_owned));
+    }
+    time(Command::new("docker").arg("rmi").args(names), job).map(drop)
 }
 
 fn time(command: &mut Command, dir: &Path) -> Result<f64> {

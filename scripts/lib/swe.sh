@@ -24,10 +24,12 @@ install_official_harness() {
 
 # Arguments go to benches/swe.rs.
 benchmark_swe() {
-  local rows=$dev_cache/swe-benchmark.jsonl
+  local rows=$dev_cache/swe-benchmark.jsonl small=$dev_cache/swe-benchmark-small.jsonl
   ensure_official_harness
   # shellcheck disable=SC2154 # base-image.sh sets it
   "$swe_python" -B "$checkout/scripts/lib/swe/standins.py" "$swe_data" "$stand_in" \
-    pallets__flask-5014 pytest-dev__pytest-10051 django__django-16595 sympy__sympy-23950 >"$rows"
-  run_benchmark swe --rows "$rows" --python "$swe_python" "$@"
+    django__django-16595 >"$small"
+  "$swe_python" -B "$checkout/scripts/lib/swe/history.py" "$swe_data" "$stand_in" \
+    "$dev_cache/swe-history" django__django-16595 django__django-16642 >"$rows"
+  run_benchmark swe --rows "$rows" --small-rows "$small" --python "$swe_python" "$@"
 }

@@ -48,8 +48,10 @@ copy_history() {
   head=$(starting_commit "$base")
   # Version tools read the tags of ancestors.
   [ -z "$base" ] || tags=$(git for-each-ref --merged "$base" --format='%(objectname) %(refname)' refs/tags)
+  # Deltas between objects that stay are kept. A search for new ones takes long and saves little.
   printf '%s\n' "$head" ${tags:+"$tags"} | cut -d' ' -f1 |
-    git -c pack.useBitmaps=false pack-objects -q --revs --delta-base-offset "$new/objects/pack/pack" >/dev/null
+    git -c pack.useBitmaps=false pack-objects -q --revs --window=0 --delta-base-offset \
+      "$new/objects/pack/pack" >/dev/null
   shallow=$(git rev-parse --git-path shallow)
   if [ -f "$shallow" ]; then
     while read -r commit; do
@@ -74,7 +76,8 @@ check_history() {
   local base=$1 later stored reachable
   later=$(git rev-list --count --all --reflog ${base:+"^$base"})
   [ "$later" -le 1 ] || die "$PWD still has $later commits after the base commit"
-  stored=$(git cat-file --batch-all-objects --batch-check | wc -l)
+  [ "$(object_stores | wc -l)" = 1 ] || die "$PWD still borrows git objects"
+  stored=$(($(git count-objects -v | sed -nE 's/^(count|in-pack): (.*)/\2 +/p') 0))
   reachable=$(git rev-list --objects --all | wc -l)
   [ "$stored" = "$reachable" ] || die "$PWD stores $stored git objects, but its history has $reachable"
   [ -z "$(git remote)" ] || die "$PWD still has a remote"

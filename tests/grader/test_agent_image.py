@@ -119,6 +119,9 @@ class History(AgentImage):
         check = f"die() {{ echo $1; exit; }}; . /opt/swe/prepare/history.sh; check_history {BASE}"
         self.assertEqual(self.sh(check), "")
         self.assertIn("stores", self.sh("echo x | git hash-object -w --stdin; " + check))
+        self.assertIn("stores", self.sh("git repack -qadk; " + check))
+        borrow = "echo /opt/probe/objects > .git/objects/info/alternates; "
+        self.assertIn("borrows", self.sh(borrow + check))
         self.assertIn(
             "2 commits after",
             self.sh("for i in 1 2; do git commit -q --allow-empty -m $i; done; " + check),

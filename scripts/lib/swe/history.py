@@ -30,7 +30,7 @@ BASE = 31_000
 OBJECTS = 550_000
 COMMITS_PER_TAG = 75
 # This brings the pack to about 250 MB.
-MOST_LINES_PER_EDIT = 90
+MOST_LINES_PER_EDIT = 200
 EDITED = (".py", ".txt", ".html", ".po")
 FIRST_DATE = 1_121_000_000
 SECONDS_PER_COMMIT = 18_000
@@ -145,7 +145,8 @@ def generate(image: str, folder: Path) -> None:
 def main(data: str, base: str, cache: str, *instances: str) -> None:
     published = standins.read_rows(Path(data))
     small = standins.stand_in(published[TREE_OF], base)["image"]
-    history = Path(cache, standins.git_hash(small, "v1^{tree}"))
+    tree = standins.git_hash(small, "v1^{tree}")
+    history = Path(cache, f"{tree:.12}-{SEED}-{COMMITS}-{BASE}-{OBJECTS}-{MOST_LINES_PER_EDIT}")
     if not history.exists():
         generate(small, history)
     commit = run("git", "--git-dir", str(history), "rev-parse", "main")
