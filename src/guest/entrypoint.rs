@@ -101,6 +101,17 @@ async fn await_ready(child: &Child, startup: &Startup) {
     }
 }
 
+/// For a sidecar, so that a server which has just started is up before anything calls it.
+pub async fn await_idle(patience: Duration) {
+    const IDLE_LOOKS: u32 = 4;
+    let (began, mut looks) = (Instant::now(), 0);
+    while looks < IDLE_LOOKS && began.elapsed() < patience {
+        sleep(Duration::from_millis(50)).await;
+        let is_idle = (processes::list().iter()).all(|it| it.origin == 0 || is_waiting(it));
+        looks = (looks + 1) * u32::from(is_idle);
+    }
+}
+
 fn is_waiting(process: &Process) -> bool {
     let status = text(Path::new(&format!("/proc/{}/status", process.pid)));
     let state = status.lines().find_map(|line| line.strip_prefix("State:"));

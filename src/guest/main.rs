@@ -36,6 +36,7 @@ use std::time::Duration;
 
 use pod::Pod;
 use wire::firewall::Firewall;
+use wire::pod::Membership;
 
 /// An error's text is all that the runner gets of it.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -81,6 +82,33 @@ fn run(arguments: &[&str]) -> Result<ExitCode> {
             println!("installed");
         }
         ["addresses"] => executor::run(net::print_addresses())?,
+        ["wire", hostname, networks, n_sidecars, n_volumes] => {
+            pod::volumes::create(n_sidecars.parse()?, n_volumes.parse()?)?;
+            pod::wire(hostname, &Membership::from_argument(networks))?;
+        }
+        ["seed", pairs @ ..] => pod::volumes::seed(pairs)?,
+        [
+            "sidecar",
+            millis,
+            network,
+            max_processes,
+            hostname,
+            host,
+            networks,
+        ] => {
+            let pod = Pod {
+                is_sidecar: true,
+                ..Pod::new(network, max_processes)?
+            };
+            let networks = Membership::from_argument(networks);
+            pod::bridges::join(pod.network, hostname, host.parse()?, &networks)
+                .map_err(|error| format!("cannot give the sidecar its own network: {error}"))?;
+            // After an error the kubelet would start it again, and the pod would never end.
+            match serve(link::under_lease(lease(millis)?), Some(pod)) {
+                Err(error) if error.is::<link::LeaseOver>() => {}
+                served => served?,
+            }
+        }
         ["keep"] => pod::keeper::serve()?,
         ["pod", millis, network, max_processes] => {
             let pod = Pod::new(network, max_processes)?;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::channel::Channel;
 use crate::container::Container;
-use crate::pod::{Pod, keeper, tree};
+use crate::pod::{Pod, keeper, names, tree};
 use crate::wire::message::{Message, Request};
 use crate::{
     Result, command, entrypoint, executor, files, net, program, relay, snapshot, sockets, sys,
@@ -38,7 +38,7 @@ async fn set_up(
         return Err("the runner did not begin with the set-up".into());
     };
     let made = async {
-        let keeper = match pod {
+        let keeper = match pod.filter(|pod| !pod.is_sidecar) {
             Some(pod) => Some(pod.move_in().await?),
             None => None,
         };
@@ -134,6 +134,8 @@ async fn answer(channel: &Channel, container: &Container) -> Result<Message> {
         Request::MirrorSettings => {
             return Ok(Message::Settings(net::mirrors::settings(container.created)));
         }
+        Request::ServeNames(hosts) => names::serve(hosts)?,
+        Request::AwaitIdle(patience) => entrypoint::await_idle(patience).await,
         Request::ServeGate => {
             let gate = container.gate.as_ref().ok_or("the container has no gate")?;
             gate.serve(channel).await;

@@ -2,6 +2,7 @@
 //! x86-64 and Arm unless a `cfg` says otherwise.
 
 pub mod mounts;
+pub mod namespaces;
 pub mod privileges;
 
 use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};

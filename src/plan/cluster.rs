@@ -2,7 +2,7 @@
 
 use crate::problem::Problem;
 use crate::record::settings::{BackendChoice, BackendKind, Settings};
-use crate::task::{Task, VerifierPlan};
+use crate::task::Task;
 
 pub fn check_settings(settings: &Settings) -> Result<(), Problem> {
     settings.environment.check()?;
@@ -20,18 +20,19 @@ pub fn check_task(task: &Task, backend: &BackendChoice) -> Result<(), Vec<Proble
     if backend.kind != BackendKind::Kubernetes {
         return Ok(());
     }
-    let of_verifier = |stage: &Task| match stage.verifier_plan(false) {
-        VerifierPlan::Separate { container, .. } => container.compose_file,
-        VerifierPlan::Shared => None,
-    };
-    let of_agent = task.agent_container(false).compose_file;
-    let of_agent = of_agent.or(task.config.agent.compose_files.first().cloned());
-    let Some(file) = of_agent.or_else(|| task.stages().into_iter().find_map(of_verifier)) else {
-        return Ok(());
-    };
-    let problem = Problem::new(
-        "needs Docker Compose, which starts containers on a Docker engine and not on a cluster",
-        "Leave the task out with -x or --skip-invalid, and run it with -e docker.",
-    );
-    Err(vec![problem.in_file(file)])
+    let mut problems = Vec::new();
+    for stage in task.stages() {
+        // A file that cannot be read is reported by the checks that every task passes.
+        for project in stage.projects(false).into_iter().flatten().flatten() {
+            for problem in project.obstacles_to_one_pod() {
+                if !problems.contains(&problem) {
+                    problems.push(problem);
+                }
+            }
+        }
+    }
+    match problems.is_empty() {
+        true => Ok(()),
+        false => Err(problems),
+    }
 }

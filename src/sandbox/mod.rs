@@ -251,6 +251,8 @@ pub enum PodFault {
         written_mb: Option<u64>,
     },
     Unreachable,
+    /// Its node has stopped reporting, or was taken out of service.
+    NodeLost,
     /// The container itself kept the runner out.
     Severed,
 }

@@ -59,7 +59,7 @@ impl From<EngineError> for Failure {
                     PodFault::ImagePull => ErrorKind::PodImagePull,
                     PodFault::Slow => ErrorKind::StartTimeout,
                     PodFault::Evicted { .. } => ErrorKind::PodEvicted,
-                    PodFault::Unreachable => ErrorKind::PodUnreachable,
+                    PodFault::Unreachable | PodFault::NodeLost => ErrorKind::PodUnreachable,
                     PodFault::Severed => ErrorKind::ContainerDied,
                 };
                 Self::new(kind, message)

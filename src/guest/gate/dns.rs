@@ -48,41 +48,45 @@ impl Names {
         self.addresses.get(name).copied()
     }
 
-    /// None for anything but a plain query with one question.
     pub fn answer(&mut self, query: &[u8]) -> Option<Vec<u8>> {
-        let (header, mut rest) = query.split_first_chunk::<HEADER_BYTES>()?;
-        if header[2] & 0xf8 != 0 || header[4..6] != [0, 1] {
-            return None;
-        }
-        let mut labels = Vec::new();
-        while let length @ 1.. = *rest.split_off_first()? {
-            labels.push(rest.split_off(..usize::from(length))?);
-        }
-        let kind = rest.split_off(..ADDRESS_RECORD.len())?;
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-        let name = String::from_utf8_lossy(&labels.join(&b'.')).to_ascii_lowercase();
-        let is_name = (1..=MAX_NAME_BYTES).contains(&name.len())
-            && labels.iter().all(|label| label.iter().all(is_plain));
-        let found = match (is_name, kind == ADDRESS_RECORD) {
-            (false, _) => Err(NO_SUCH_NAME),
-            (true, false) => Ok(None),
-            (true, true) => self.address_of(&name).map(Some).ok_or(SERVER_FAILURE),
-        };
-
-        let mut reply = query[..query.len() - rest.len()].to_vec();
-        // It is a response, recursion is available, and no section follows but the answer.
-        reply[2] |= 0x80;
-        reply[3] = 0x80 | found.err().unwrap_or(0);
-        reply[6..HEADER_BYTES].fill(0);
-        if let Ok(Some(address)) = found {
-            reply[7] = 1;
-            let (same_name, an_hour, length) = ([0xc0, HEADER_BYTES as u8], 3600_u32, [0, 4]);
-            reply.extend(same_name.into_iter().chain(ADDRESS_RECORD));
-            reply.extend(an_hour.to_be_bytes().into_iter().chain(length));
-            reply.extend(address.octets());
-        }
-        Some(reply)
+        answer(query, |name| self.address_of(name))
     }
+}
+
+/// None for anything but a plain query with one question. A name with no address is a failure.
+pub fn answer(query: &[u8], address_of: impl FnOnce(&str) -> Option<Ipv4Addr>) -> Option<Vec<u8>> {
+    let (header, mut rest) = query.split_first_chunk::<HEADER_BYTES>()?;
+    if header[2] & 0xf8 != 0 || header[4..6] != [0, 1] {
+        return None;
+    }
+    let mut labels = Vec::new();
+    while let length @ 1.. = *rest.split_off_first()? {
+        labels.push(rest.split_off(..usize::from(length))?);
+    }
+    let kind = rest.split_off(..ADDRESS_RECORD.len())?;
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+    let name = String::from_utf8_lossy(&labels.join(&b'.')).to_ascii_lowercase();
+    let is_name = (1..=MAX_NAME_BYTES).contains(&name.len())
+        && labels.iter().all(|label| label.iter().all(is_plain));
+    let found = match (is_name, kind == ADDRESS_RECORD) {
+        (false, _) => Err(NO_SUCH_NAME),
+        (true, false) => Ok(None),
+        (true, true) => address_of(&name).map(Some).ok_or(SERVER_FAILURE),
+    };
+
+    let mut reply = query[..query.len() - rest.len()].to_vec();
+    // It is a response, recursion is available, and no section follows but the answer.
+    reply[2] |= 0x80;
+    reply[3] = 0x80 | found.err().unwrap_or(0);
+    reply[6..HEADER_BYTES].fill(0);
+    if let Ok(Some(address)) = found {
+        reply[7] = 1;
+        let (same_name, an_hour, length) = ([0xc0, HEADER_BYTES as u8], 3600_u32, [0, 4]);
+        reply.extend(same_name.into_iter().chain(ADDRESS_RECORD));
+        reply.extend(an_hour.to_be_bytes().into_iter().chain(length));
+        reply.extend(address.octets());
+    }
+    Some(reply)
 }
 
 #[cfg(test)]

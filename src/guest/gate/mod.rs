@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use self::dns::Names;
-pub use self::redirect::take_down;
+pub use self::dns::answer;
 use crate::channel::Channel;
 use crate::container::Env;
 use crate::executor::{self, beside, race, when};
@@ -54,7 +54,7 @@ fn cannot_redirect(cause: impl std::fmt::Display) -> Box<dyn std::error::Error> 
 }
 
 pub fn redirect_for_pod() -> Result<()> {
-    redirect::install(POD_PORT, POD_PORT, false).map_err(cannot_redirect)
+    redirect::install(POD_PORT, POD_PORT, true).map_err(cannot_redirect)
 }
 
 impl Gate {

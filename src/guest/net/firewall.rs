@@ -27,6 +27,14 @@ const LINK_LOCAL: [&str; 5] = [
 /// Where trials with sidecars have their networks, and the machine an address in each.
 const TRIAL_NETWORKS: &str = "198.19.0.0/16";
 const MULTICAST: [&str; 3] = ["224.0.0.0/4", "255.255.255.255", "ff00::/8"];
+/// Where clusters have their pods.
+const PRIVATE: [&str; 5] = [
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "100.64.0.0/10",
+    "fc00::/7",
+];
 const EVERYWHERE: [&str; 2] = ["0.0.0.0/0", "::/0"];
 
 /// In the order in which they are looked at. What is in none of them is open.
@@ -36,6 +44,8 @@ struct Ranges {
     machine: Vec<Range>,
     peers: Vec<Range>,
     neighbours: Vec<Range>,
+    /// Other trials may be outside its subnet, on other nodes, and its sidecars' packets pass through.
+    is_pod: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,8 +63,17 @@ enum Layer {
 
 /// Says whether the rules also hold for packet sockets, which takes Linux 5.16.
 pub async fn install(firewall: &Firewall, resolver: &Resolver) -> Result<bool> {
+    install_rules(firewall, resolver, false).await
+}
+
+pub async fn install_in_pod(firewall: &Firewall, resolver: &Resolver) -> Result<bool> {
+    install_rules(firewall, resolver, true).await
+}
+
+async fn install_rules(firewall: &Firewall, resolver: &Resolver, is_pod: bool) -> Result<bool> {
     let interfaces = calls::interfaces()?;
-    let ranges = Ranges::gather(firewall, resolver, &interfaces).await;
+    let mut ranges = Ranges::gather(firewall, resolver, &interfaces).await;
+    ranges.is_pod = is_pod;
     ranges.packet_rules(&interfaces).install().map_err(|error| {
         format!(
             "cannot keep the container from other trials and the engine's machine: {error}. That \
@@ -117,6 +136,7 @@ impl Ranges {
             machine: [parsed(&firewall.machine), gateways(), parsed(&LINK_LOCAL)].concat(),
             peers: parsed(&firewall.peers),
             neighbours: subnets.chain(parsed(&[TRIAL_NETWORKS])).collect(),
+            is_pod: false,
         }
     }
 
@@ -176,6 +196,11 @@ impl Ranges {
         input.push([protocol.is(&[TCP]), is_opening, nft::go_to(REFUSE)].concat());
         let no_datagram = [protocol.is(&[UDP]), nft::discard()].concat();
         input.extend(layer.decide(Side::Source, &self.neighbours, &no_datagram));
+        if self.is_pod {
+            input.extend(layer.decide(Side::Source, &parsed(&PRIVATE), &no_datagram));
+            let forward = self.outgoing(layer, &nft::go_to(REFUSE));
+            table.add_chain("forward", Some(hook(2)), &forward);
+        }
         table.add_chain("input", Some(hook(1)), &input);
         table
     }

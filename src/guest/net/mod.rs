@@ -2,6 +2,7 @@
 
 mod calls;
 pub mod firewall;
+pub mod links;
 pub mod mirrors;
 pub mod netlink;
 pub mod nft;
@@ -12,7 +13,7 @@ mod watch;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
-pub use self::resolver::Resolver;
+pub use self::resolver::{DnsMessage, Resolver};
 pub use self::watch::Watch;
 use crate::channel::Channel;
 use crate::wire::message::Message;

@@ -143,6 +143,10 @@ pub fn reset_connection() -> Vec<u8> {
     expression("reject", &[number(1, 1)])
 }
 
+pub fn masquerade() -> Vec<u8> {
+    expression("masq", &[])
+}
+
 pub fn redirect_to(port: u16) -> Vec<u8> {
     let port = data(2, &port.to_be_bytes());
     let load = expression("immediate", &[number(1, REGISTER), port]);

@@ -25,6 +25,7 @@ pub struct Resolver {
 }
 
 /// A query or an answer.
+#[derive(Default)]
 pub struct DnsMessage {
     pub is_answer: bool,
     pub is_error: bool,

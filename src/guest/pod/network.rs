@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use super::bridges;
+use crate::net::links::Links;
 use crate::net::{Resolver, firewall};
 use crate::wire::firewall::Firewall;
 use crate::wire::pod::PodNetwork;
@@ -13,14 +15,15 @@ fn own_name() -> Result<String> {
     Ok(name.trim().to_owned())
 }
 
-/// The indexes of the interfaces that are up and lead anywhere.
-fn open_interfaces() -> Result<Vec<u32>> {
+/// The indexes of the interfaces that are up and lead out of the pod.
+pub fn open_interfaces() -> Result<Vec<u32>> {
     const UP: u32 = 0x1;
     const LOOPBACK: u32 = 0x8;
     let mut open = Vec::new();
     for entry in fs::read_dir("/sys/class/net")? {
-        let dir = entry?.path();
-        if !dir.is_dir() {
+        let entry = entry?;
+        let (dir, name) = (entry.path(), entry.file_name());
+        if !dir.is_dir() || name.to_string_lossy().starts_with(bridges::NAME_START) {
             continue;
         }
         let read = |name| fs::read_to_string(Path::new(&dir).join(name));
@@ -33,7 +36,7 @@ fn open_interfaces() -> Result<Vec<u32>> {
 }
 
 /// A pod that was put on its node's network has the node's name, and would take the node down.
-fn check_own(hostname: &str) -> Result<()> {
+pub fn check_own(hostname: &str) -> Result<()> {
     if own_name()? != hostname {
         return Err("the pod has no network of its own".into());
     }
@@ -42,12 +45,16 @@ fn check_own(hostname: &str) -> Result<()> {
 
 pub fn protect(firewall: &Firewall, hostname: &str) -> Result<()> {
     check_own(hostname)?;
-    executor::run(firewall::install(firewall, &Resolver::read())).map(drop)
+    executor::run(firewall::install_in_pod(firewall, &Resolver::read())).map(drop)
 }
 
 pub fn close(network: PodNetwork, hostname: &str) -> Result<()> {
     check_own(hostname)?;
-    gate::take_down(&open_interfaces()?)?;
+    let mut links = Links::default();
+    for index in open_interfaces()? {
+        links.set_up(index, false);
+    }
+    links.send()?;
     if network == PodNetwork::Gated {
         gate::redirect_for_pod()?;
     }

@@ -49,6 +49,10 @@ wire! {
         /// The guest opens a channel of plain bytes, and sends its `Destination`, for each
         /// connection to the outside.
         12 => ServeGate,
+        /// In a pod with services: gives these names these addresses. `Done`.
+        220 => ServeNames(hosts: Vec<(String, String)>),
+        /// Waits until no process is at work, for at most that long. `Done`.
+        221 => AwaitIdle(patience: Duration),
         /// Begins to note the hosts that programs look up and dial. `Done`.
         170 => WatchNetwork,
         /// Ends that. `Contacts`.

@@ -10,16 +10,20 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::cluster::{Cluster, call};
 use super::kills::Kills;
-use super::manifest::MAIN;
 use crate::sandbox::GUEST_PATH;
 use crate::sandbox::stream::Pipe;
 
 const BUFFER_BYTES: usize = 128 << 10;
 
 /// It is an exec, since what a container writes to its own output goes into the node's logs.
-pub async fn exec(cluster: &Cluster, name: &str, kills: Arc<Kills>) -> io::Result<Pipe> {
+pub async fn exec(
+    cluster: &Cluster,
+    name: &str,
+    container: &str,
+    kills: Arc<Kills>,
+) -> io::Result<Pipe> {
     let params = AttachParams {
-        container: Some(MAIN.to_owned()),
+        container: Some(container.to_owned()),
         stdin: true,
         max_stdin_buf_size: Some(BUFFER_BYTES),
         max_stdout_buf_size: Some(BUFFER_BYTES),

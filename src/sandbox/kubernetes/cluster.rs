@@ -181,7 +181,7 @@ impl Cluster {
         call(self.pods.get_opt(name)).await
     }
 
-    /// Those of ours that also have `labels`, and that nobody has deleted yet.
+    /// Those of ours that also have `labels`, without those that are on their way out.
     pub async fn list(&self, labels: &[String]) -> Result<Vec<Pod>, EngineError> {
         let selector = [&[format!("{OWNER_LABEL}=pod")], labels].concat().join(",");
         let mut query = ListParams::default().labels(&selector).limit(PAGE);
@@ -189,7 +189,9 @@ impl Cluster {
         loop {
             let page = call(self.pods.list(&query)).await;
             let page = page.map_err(|error| error.failure("list pods"))?;
-            let stays = |pod: &Pod| pod.metadata.deletion_timestamp.is_none();
+            let stays = |pod: &Pod| {
+                pod.metadata.deletion_timestamp.is_none() || status::cannot_terminate(pod)
+            };
             found.extend(page.items.into_iter().filter(stays));
             query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if query.continue_token.is_none() {
@@ -198,12 +200,17 @@ impl Cluster {
         }
     }
 
-    /// Does not wait for the node. A pod that does not exist is no error.
-    pub async fn delete(&self, name: &str) -> Result<(), EngineError> {
+    /// Does not wait for the node. A pod that does not exist is no error. One whose node `is_lost`, or
+    /// looks it, goes at once. If that node lives, its kubelet still ends the containers.
+    pub async fn delete(&self, name: &str, is_lost: bool) -> Result<(), EngineError> {
+        let failed = |error: CallError| error.failure("delete the pod");
         let deleted = call(self.pods.delete_opt(name, &DeleteParams::default())).await;
-        deleted
-            .map(drop)
-            .map_err(|error| error.failure("delete the pod"))
+        let left = deleted.map_err(failed)?.and_then(|answer| answer.left());
+        if left.is_some_and(|pod| is_lost || status::cannot_terminate(&pod)) {
+            let at_once = DeleteParams::default().grace_period(0);
+            (call(self.pods.delete_opt(name, &at_once)).await).map_err(failed)?;
+        }
+        Ok(())
     }
 }
 
@@ -222,7 +229,7 @@ impl Cleaner for Cluster {
         if leftover.in_use {
             return Err(EngineError::Refused("the pod is in use".to_owned()));
         }
-        self.delete(&leftover.handle).await
+        self.delete(&leftover.handle, false).await
     }
 }
 

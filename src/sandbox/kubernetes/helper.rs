@@ -18,6 +18,8 @@ pub async fn run(cluster: &Cluster, container: &str, image: &str) -> Result<(), 
         "image": image,
         "command": [helper_path(), "isolate"],
         "targetContainerName": MAIN,
+        // Or the kubelet would write the pod's /etc/hosts anew, over what the agent has made of it.
+        "volumeMounts": [{"name": "programs-0", "mountPath": "/etc/hosts", "readOnly": true}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         // The default profiles forbid mounts.
         "securityContext": {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::registry::Repository;
+use super::registry::{Published, Repository};
 use crate::sandbox::image::builder::{Builder, ConnectBuilder};
 use crate::sandbox::image::log::{Log, Sink, sink_for};
 use crate::sandbox::image::once::OncePerKey;
@@ -24,7 +24,7 @@ pub struct Images {
     found: Arc<OncePerKey<ImageName, Image>>,
     pushed: Arc<OncePerKey<String, ()>>,
     /// By the image's id.
-    references: Mutex<HashMap<String, String>>,
+    published: Mutex<HashMap<String, Published>>,
 }
 
 impl Images {
@@ -42,13 +42,16 @@ impl Images {
             engine: OnceCell::new(),
             found: Arc::default(),
             pushed: Arc::default(),
-            references: Mutex::default(),
+            published: Mutex::default(),
         }
     }
 
-    pub fn reference(&self, image: &Image) -> String {
-        let known = self.references.lock().get(&image.id).cloned();
-        known.unwrap_or_else(|| image.name.clone())
+    pub fn published(&self, image: &Image) -> Published {
+        let known = self.published.lock().get(&image.id).cloned();
+        known.unwrap_or_else(|| Published {
+            reference: image.name.clone(),
+            ..Published::default()
+        })
     }
 
     async fn engine(&self) -> Result<&dyn Builder, EngineError> {
@@ -101,13 +104,13 @@ impl Images {
 
     async fn look_up(&self, name: &ImageName, log: &Log) -> Result<Image, ImageError> {
         let repository = self.own.sibling(name)?;
-        let Some((reference, image)) = repository.image(name.version(), self.arch, log).await?
+        let Some((published, image)) = repository.image(name.version(), self.arch, log).await?
         else {
             return Err(ImageError::NotFound(format!(
                 "there is no image {name}\n  Check the name, or name another image with --image-map."
             )));
         };
-        self.references.lock().insert(image.id.clone(), reference);
+        self.published.lock().insert(image.id.clone(), published);
         Ok(image)
     }
 
@@ -122,7 +125,7 @@ impl Images {
                 found = this.own.image(&tag, this.arch, &log).await?;
             }
             let lost = || ImageError::Registry(format!("the registry has lost the tag {tag}"));
-            this.references.lock().insert(id, found.ok_or_else(lost)?.0);
+            this.published.lock().insert(id, found.ok_or_else(lost)?.0);
             Ok(())
         };
         self.pushed.join(image.id.clone(), sink, push).await?;

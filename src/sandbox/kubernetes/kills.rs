@@ -27,13 +27,15 @@ impl Kills {
         *self.first.lock() = None;
     }
 
-    /// A silence that began with a kill is the container's doing. A guest whose lease runs out
-    /// kills the connection too, and a runner that was suspended hears of that only at the end.
+    /// A guest whose lease runs out kills the connection too, and a runner that was suspended hears
+    /// of that only at the end.
+    pub fn began_the_silence(&self) -> bool {
+        (self.first.lock()).is_some_and(|at| at.elapsed() > self.lease / 2)
+    }
+
+    /// A silence that began with a kill is the container's doing, if its node is known to live.
     pub fn blame(&self, fault: EngineError) -> EngineError {
-        let was_killed = self
-            .first
-            .lock()
-            .is_some_and(|at| at.elapsed() > self.lease / 2);
+        let was_killed = self.began_the_silence();
         match fault {
             EngineError::Pod(PodFault::Unreachable, _) if was_killed => {
                 let text = "something in the container kept killing bench's connection to it";

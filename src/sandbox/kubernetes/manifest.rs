@@ -16,6 +16,12 @@ pub const KEEPER: &str = "keeper";
 /// For how many seconds after its creation a runner may still wait for the pod to start.
 pub const PATIENCE_NOTE: &str = "bench.start-timeout-sec";
 
+/// The taints of a node that has stopped reporting, or reports that it does not work.
+const NODE_TROUBLES: [&str; 2] = [
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/not-ready",
+];
+
 pub struct PodImages {
     pub task: String,
     pub programs: String,
@@ -31,25 +37,51 @@ pub fn helper_path() -> String {
     format!("{PROGRAMS_SOURCE}/{GUEST_DIR}/guest")
 }
 
+pub fn hostname(container: &str) -> String {
+    let name = format!("{:.63}", pod_name(container));
+    name.trim_end_matches('-').to_owned()
+}
+
+pub fn pod_network(network: &Network) -> PodNetwork {
+    match network {
+        Network::Bridge | Network::Firewall(_) => PodNetwork::Open,
+        Network::Gate(_) => PodNetwork::Gated,
+        // The last two need a container beside the pod.
+        Network::None | Network::BehindGate(_) | Network::BehindFirewall(_) => PodNetwork::Closed,
+    }
+}
+
+pub fn init_container(name: &str, image: &Value) -> Value {
+    json!({
+        "name": name,
+        "image": image,
+        "workingDir": "/",
+        // It is over before the others start, so this adds nothing to what the pod asks for.
+        "resources": {
+            "requests": {"cpu": "0", "memory": "0"},
+            "limits": {"cpu": "1", "memory": "256Mi"},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    })
+}
+
+pub fn typed(pod: Value) -> Result<Pod, EngineError> {
+    serde_json::from_value(pod)
+        .map_err(|error| EngineError::Refused(format!("cannot describe the pod: {error}")))
+}
+
 pub fn pod(
     spec: &ContainerSpec,
+    hostname: &str,
     images: &PodImages,
     options: &Options,
-) -> Result<Pod, EngineError> {
-    let refused = |cause: &str| EngineError::Refused(cause.to_owned());
+) -> Result<Value, EngineError> {
     if !spec.mounts.is_empty() {
-        return Err(refused("a pod cannot have the job's mounts"));
+        return Err(EngineError::Refused(
+            "a pod cannot have the job's mounts".into(),
+        ));
     }
-    let network = match spec.network {
-        Network::Bridge | Network::Firewall(_) => PodNetwork::Open,
-        Network::None => PodNetwork::Closed,
-        Network::Gate(_) => PodNetwork::Gated,
-        Network::BehindGate(_) | Network::BehindFirewall(_) => {
-            return Err(refused("a pod cannot have sidecars"));
-        }
-    };
-    let name = pod_name(&spec.name);
-    let hostname = format!("{name:.63}").trim_end_matches('-').to_owned();
+    let (name, network) = (pod_name(&spec.name), pod_network(&spec.network));
 
     let mut volumes = Vec::new();
     let (mut to_fill, mut to_read) = (Vec::new(), Vec::new());
@@ -66,19 +98,11 @@ pub fn pod(
 
     let is_open = spec.network == Network::Bridge;
     let (helper, resources) = (helper_path(), resources(spec, options));
-    let mut prepare = json!({
-        "name": "prepare",
-        "image": images.programs,
-        "command": [helper, "prepare", network.as_str(), hostname],
-        "volumeMounts": to_fill,
-        // It is over before the others start, so this adds nothing to what the pod asks for.
-        "resources": {
-            "requests": {"cpu": "0", "memory": "0"},
-            "limits": {"cpu": "1", "memory": "256Mi"},
-        },
-        "securityContext": {"capabilities": {"add": Vec::from_iter((!is_open).then_some("NET_ADMIN"))}},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    });
+    let mut prepare = init_container("prepare", &images.programs.as_str().into());
+    prepare["command"] = json!([helper, "prepare", network.as_str(), hostname]);
+    prepare["volumeMounts"] = to_fill.into();
+    let needed = Vec::from_iter((!is_open).then_some("NET_ADMIN"));
+    prepare["securityContext"] = json!({"capabilities": {"add": needed}});
     if let Network::Firewall(firewall) = &spec.network {
         let mut firewall = firewall.clone();
         firewall.machine.push("$(NODE_ADDRESS)".into());
@@ -115,7 +139,13 @@ pub fn pod(
     node_selector.insert("kubernetes.io/os".into(), "linux".into());
     (node_selector.entry(ARCH_LABEL.into())).or_insert(images.arch.image_name().into());
     let secrets = options.image_pull_secrets.iter();
-    let pod = json!({
+    // By default a pod would wait five minutes on a node that is lost. The user's own come first.
+    let mut tolerations = options.tolerations.clone();
+    let seconds = options.lease.as_secs();
+    tolerations.extend(NODE_TROUBLES.map(|key| {
+        json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds})
+    }));
+    Ok(json!({
         "metadata": {
             "name": name,
             "labels": {OWNER_LABEL: "pod", JOB_LABEL: spec.job_id, "sidecar.istio.io/inject": "false"},
@@ -137,14 +167,30 @@ pub fn pod(
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            "securityContext": {"runAsUser": 0, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"}},
+            "securityContext": {
+                "runAsUser": 0,
+                "runAsGroup": 0,
+                "seccompProfile": {"type": "RuntimeDefault"},
+                // As on Docker, any user may listen on a low port.
+                "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
+            },
             "nodeSelector": node_selector,
-            "tolerations": options.tolerations,
+            "tolerations": tolerations,
             "imagePullSecrets": Vec::from_iter(secrets.map(|name| json!({"name": name}))),
         },
-    });
-    serde_json::from_value(pod)
-        .map_err(|error| refused(&format!("cannot describe the pod: {error}")))
+    }))
+}
+
+/// The cluster takes most of a minute to notice a lost node, and meanwhile sees it as the emptiest.
+pub fn avoid_nodes(pod: &mut Pod, nodes: &[String]) {
+    let is_other =
+        |node: &String| json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
+    let wish = json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(nodes.iter().map(is_other))}});
+    let affinity =
+        json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}});
+    if let Some(spec) = pod.spec.as_mut().filter(|_| !nodes.is_empty()) {
+        spec.affinity = serde_json::from_value(affinity).ok();
+    }
 }
 
 /// Takes away the capabilities that only serve to keep an agent's processes from the tests.
@@ -157,7 +203,7 @@ pub fn forgo_isolation(pod: &mut Pod) {
     }
 }
 
-fn resources(spec: &ContainerSpec, options: &Options) -> Value {
+pub fn resources(spec: &ContainerSpec, options: &Options) -> Value {
     let millicpus = spec.cpus.map(|cpus| (cpus * 1e3).ceil() as u64);
     let bytes = spec.memory_mb.map(|mb| mb.saturating_mul(1 << 20));
     let mut resources = json!({"limits": {}, "requests": {}});

@@ -1,4 +1,4 @@
-//! The backend for Kubernetes: each container is a pod.
+//! The backend for Kubernetes: each container is a pod, which its sidecars share.
 
 mod attach;
 mod cluster;
@@ -10,6 +10,8 @@ mod options;
 mod pods;
 mod programs;
 mod registry;
+mod run;
+mod stack;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -18,12 +20,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::Value;
 
 use super::image::builder::ConnectBuilder;
 use super::stream::Guest;
 use super::{
     Arch, Backend, ContainerSpec, EngineError, EngineInfo, Fate, HelperError, Image, ImageError,
-    ImageOptions, ImageRequest, PodFault, guest_program,
+    ImageOptions, ImageRequest, Payload, PodFault, Sidecars, guest_program,
 };
 use crate::problem::Problem;
 use images::Images;
@@ -31,6 +34,7 @@ use manifest::PodImages;
 use pods::Pods;
 use programs::Programs;
 use registry::Repository;
+use stack::Stacks;
 
 pub use cluster::Cluster;
 pub use options::Options;
@@ -41,6 +45,7 @@ pub struct Kubernetes {
     images: Arc<Images>,
     programs: Arc<Programs>,
     pods: Pods,
+    stacks: Stacks,
 }
 
 impl Kubernetes {
@@ -75,13 +80,23 @@ impl Kubernetes {
             images: Arc::new(Images::new(own, arch, images, connect_builder)),
             programs,
             pods: Pods::new(cluster, options.start_timeout, options.lease),
+            stacks: Stacks::default(),
             options,
         })
     }
 
-    async fn programs_image(&self, spec: &ContainerSpec) -> Result<String, EngineError> {
-        let image = self.programs.image(&spec.payloads).await;
+    async fn programs_image(&self, payloads: &[Payload]) -> Result<String, EngineError> {
+        let image = self.programs.image(payloads).await;
         image.map_err(|error| EngineError::Unavailable(error.to_string()))
+    }
+
+    async fn describe(&self, spec: &ContainerSpec, hostname: &str) -> Result<Value, EngineError> {
+        let images = PodImages {
+            task: self.images.published(&spec.image).reference,
+            programs: self.programs_image(&spec.payloads).await?,
+            arch: self.info.arch,
+        };
+        manifest::pod(spec, hostname, &images, &self.options)
     }
 
     /// The options that lead to this cluster and namespace again.
@@ -112,12 +127,8 @@ impl Backend for Kubernetes {
     }
 
     async fn create(&self, spec: &ContainerSpec) -> Result<(), EngineError> {
-        let images = PodImages {
-            task: self.images.reference(&spec.image),
-            programs: self.programs_image(spec).await?,
-            arch: self.info.arch,
-        };
-        let mut pod = manifest::pod(spec, &images, &self.options)?;
+        let hostname = manifest::hostname(&spec.name);
+        let mut pod = manifest::typed(self.describe(spec, &hostname).await?)?;
         match self.pods.create(&spec.name, &pod).await {
             // The policy may be against capabilities that most trials never use.
             Err(EngineError::Pod(PodFault::Refused, _)) => {
@@ -129,16 +140,18 @@ impl Backend for Kubernetes {
     }
 
     async fn run_helper(&self, spec: &ContainerSpec) -> Result<(), HelperError> {
-        let image = self.programs_image(spec).await?;
+        let image = self.programs_image(&spec.payloads).await?;
         helper::run(&self.pods.cluster, &spec.name, &image).await
     }
 
     async fn start(&self, spec: &ContainerSpec) -> Result<Guest, EngineError> {
-        self.pods.start(spec).await
+        let guest = self.pods.start(spec).await?;
+        self.stacks.restore_names(&spec.name, &guest).await?;
+        Ok(guest)
     }
 
     async fn fate(&self, name: &str) -> Result<Fate, EngineError> {
-        self.pods.fate(name).await
+        self.pods.fate_of(name, manifest::MAIN).await
     }
 
     async fn bytes_written(&self, name: &str) -> Result<u64, EngineError> {
@@ -146,10 +159,16 @@ impl Backend for Kubernetes {
     }
 
     async fn destroy(&self, name: &str) -> Result<(), EngineError> {
+        self.stacks.forget(name);
         self.pods.destroy(name).await
     }
 
     async fn sweep(&self, job_id: &str) -> Result<usize, EngineError> {
+        self.stacks.forget_job(job_id);
         self.pods.sweep(job_id).await
+    }
+
+    fn sidecars(&self) -> Option<&dyn Sidecars> {
+        Some(self)
     }
 }

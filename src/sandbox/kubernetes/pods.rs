@@ -1,30 +1,26 @@
 //! Creates, starts, watches and deletes pods.
 
 use std::collections::HashMap;
-use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::PostParams;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::attach;
-use super::cluster::{CallError, Cluster, call};
-use super::kills::Kills;
-use super::manifest::pod_name;
+use super::cluster::{Cluster, call};
+use super::manifest::{MAIN, avoid_nodes, pod_name};
+use super::run::Run;
 use super::status::{self, Life, Progress};
-use crate::sandbox::stream::{Dial, Guest, Pipe, Remote, Transport, WAY_OUT};
+use crate::sandbox::stream::{Guest, WAY_OUT};
 use crate::sandbox::{ContainerSpec, EngineError, Fate, JOB_LABEL, PodFault};
 
-/// How long the cluster may take to notice that a container has ended.
-const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kubelet waits 10 s before a second restart, and twice as long before each further one.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(360);
 const PARALLEL_DELETIONS: usize = 8;
+const MAX_AVOIDED_NODES: usize = 32;
 
 pub struct Pods {
     pub cluster: Cluster,
@@ -32,51 +28,19 @@ pub struct Pods {
     lease: Duration,
     /// By name, those that this runner has made and not deleted.
     own: Mutex<HashMap<String, Own>>,
+    /// Those on which pods were lost, the latest first.
+    lost_nodes: Mutex<Vec<String>>,
 }
 
 #[derive(Clone)]
 struct Own {
     asked_at: Instant,
-    run: Option<Arc<Run>>,
-}
-
-/// One life of a pod's main container.
-struct Run {
-    cluster: Cluster,
-    pod: String,
-    life: Life,
-    stream: OnceLock<Remote>,
-    /// A pod that was evicted is soon gone, and the reason with it.
-    ending: OnceLock<Result<Fate, EngineError>>,
-    has_dialled: AtomicBool,
-    kills: Arc<Kills>,
-}
-
-impl Run {
-    async fn ending(&self) -> Result<Option<Result<Fate, EngineError>>, CallError> {
-        if self.ending.get().is_none() {
-            let pod = self.cluster.pod(&self.pod).await?;
-            let ending = pod.map_or(Some(Err(status::deleted())), |it| {
-                status::ending(&it, self.life)
-            });
-            if let Some(ending) = ending {
-                self.ending.get_or_init(|| ending);
-            }
-        }
-        Ok(self.ending.get().cloned())
-    }
-
-    async fn dial(self: Arc<Self>) -> io::Result<Pipe> {
-        // Or the connection would go to the guest of the container's next life.
-        if self.has_dialled.swap(true, Ordering::Relaxed) {
-            let ending = self.ending().await;
-            if let Some(ending) = ending.map_err(|error| io::Error::other(error.message))? {
-                let why = ending.map_or_else(|it| it.to_string(), |_| "it has ended".to_owned());
-                return Err(io::Error::new(io::ErrorKind::NotFound, why));
-            }
-        }
-        attach::exec(&self.cluster, &self.pod, self.kills.clone()).await
-    }
+    manifest: Arc<Pod>,
+    /// Once it has one.
+    node: Option<String>,
+    is_lost: bool,
+    /// The latest of each of its containers.
+    runs: HashMap<String, Arc<Run>>,
 }
 
 /// Often at first, and seldom once it is clear that the wait is long.
@@ -92,17 +56,50 @@ impl Pods {
             start_timeout,
             lease,
             own: Mutex::default(),
+            lost_nodes: Mutex::default(),
         }
     }
 
-    fn run(&self, container: &str) -> Option<Arc<Run>> {
-        self.own.lock().get(&pod_name(container))?.run.clone()
+    fn run(&self, name: &str, container: &str) -> Option<Arc<Run>> {
+        let own = self.own.lock();
+        own.get(&pod_name(name))?.runs.get(container).cloned()
+    }
+
+    fn update(&self, name: &str, change: impl FnOnce(&mut Own)) {
+        self.own.lock().entry(pod_name(name)).and_modify(change);
+    }
+
+    /// Passes the fault on. If the pod's node may be gone, later pods keep off it.
+    fn note(&self, name: &str, fault: EngineError) -> EngineError {
+        if let EngineError::Pod(PodFault::Unreachable | PodFault::NodeLost, _) = fault {
+            self.update(name, |own| {
+                own.is_lost = true;
+                let mut nodes = self.lost_nodes.lock();
+                nodes.retain(|node| own.node.as_ref() != Some(node));
+                nodes.splice(..0, own.node.clone());
+                nodes.truncate(MAX_AVOIDED_NODES);
+            });
+        }
+        fault
     }
 
     pub async fn create(&self, container: &str, pod: &Pod) -> Result<(), EngineError> {
-        let asked_at = Instant::now();
+        self.submit(container, pod.clone(), Instant::now()).await
+    }
+
+    async fn submit(
+        &self,
+        container: &str,
+        mut pod: Pod,
+        asked_at: Instant,
+    ) -> Result<(), EngineError> {
         let mut failing_since = None;
-        while let Err(error) = call(self.cluster.pods.create(&PostParams::default(), pod)).await {
+        loop {
+            avoid_nodes(&mut pod, &self.lost_nodes.lock());
+            let Err(error) = call(self.cluster.pods.create(&PostParams::default(), &pod)).await
+            else {
+                break;
+            };
             let is_late = asked_at.elapsed() > self.start_timeout;
             match error.code {
                 // An earlier try has come through after all.
@@ -133,7 +130,10 @@ impl Pods {
         }
         let own = Own {
             asked_at,
-            run: None,
+            manifest: Arc::new(pod),
+            node: None,
+            is_lost: false,
+            runs: HashMap::new(),
         };
         self.own.lock().insert(pod_name(container), own);
         Ok(())
@@ -152,52 +152,62 @@ impl Pods {
 
     pub async fn start(&self, spec: &ContainerSpec) -> Result<Guest, EngineError> {
         let name = pod_name(&spec.name);
-        let own = self
-            .own
-            .lock()
-            .get(&name)
-            .cloned()
-            .ok_or_else(status::deleted)?;
-        let (life, deadline) = match &own.run {
+        let own = self.own.lock().get(&name).cloned();
+        let own = own.ok_or_else(status::deleted)?;
+        let (life, deadline) = match own.runs.get(MAIN) {
             None => (0, own.asked_at + self.start_timeout),
             Some(last) => {
-                last.stream.get().into_iter().for_each(Remote::close);
+                last.close();
                 (last.life + 1, Instant::now() + RESTART_TIMEOUT)
             }
         };
-        let pod = self.await_life(&name, life, deadline).await?;
+        let pod = loop {
+            let awaited = self.await_life(&name, life, deadline).await;
+            match awaited.map_err(|fault| self.note(&name, fault)) {
+                // Nothing has run in it, so it can still go to another node.
+                Err(EngineError::Pod(PodFault::NodeLost, _))
+                    if life == 0 && Instant::now() < deadline =>
+                {
+                    self.destroy(&name).await?;
+                    pause(own.asked_at).await;
+                    let manifest = Pod::clone(&own.manifest);
+                    self.submit(&name, manifest, own.asked_at).await?;
+                }
+                awaited => break awaited?,
+            }
+        };
         if life > 0 && !status::has_its_keeper(&pod) {
             let text = "the container's files went with the pod's other container";
             return Err(EngineError::Unavailable(text.to_owned()));
         }
-        let run = Arc::new(Run {
-            cluster: self.cluster.clone(),
-            pod: name.clone(),
+        self.connect(spec, MAIN, life).await
+    }
+
+    /// Greets the guest of a sidecar, once the pod has started.
+    pub async fn join(&self, spec: &ContainerSpec, container: &str) -> Result<Guest, EngineError> {
+        self.connect(spec, container, 0).await
+    }
+
+    async fn connect(
+        &self,
+        spec: &ContainerSpec,
+        container: &str,
+        life: Life,
+    ) -> Result<Guest, EngineError> {
+        let run = Run::new(
+            &self.cluster,
+            pod_name(&spec.name),
+            container,
             life,
-            stream: OnceLock::new(),
-            ending: OnceLock::new(),
-            has_dialled: false.into(),
-            kills: Arc::new(Kills::new(self.lease)),
+            self.lease,
+        );
+        let connected = run.connect(spec).await;
+        let guest = connected.map_err(|fault| self.note(&spec.name, fault))?;
+        // Not before: if a container cannot start again, its fate stays the one that it had.
+        self.update(&spec.name, |own| {
+            _ = own.runs.insert(container.to_owned(), run)
         });
-        let dialled = run.clone();
-        let dial: Dial = Box::new(move || dialled.clone().dial().boxed());
-        let (lease, began) = (self.lease, Instant::now());
-        // The guest of a pod goes by its own clock for the age of the container.
-        match Guest::connect(Transport::Attach { dial, lease }, spec, Duration::ZERO).await {
-            Ok(guest) => {
-                run.stream.get_or_init(|| guest.remote());
-                // Not before: if a container cannot start again, its fate stays the one that it had.
-                (self.own.lock().entry(name)).and_modify(|own| own.run = Some(run));
-                Ok(guest)
-            }
-            Err(error) => Err(match (run.ending.get(), error.at_greeting()) {
-                (Some(Err(fault)), _) => fault.clone(),
-                (None, EngineError::Unavailable(text)) if began.elapsed() > lease => {
-                    EngineError::Pod(PodFault::Unreachable, text)
-                }
-                (_, error) => error,
-            }),
-        }
+        Ok(guest)
     }
 
     async fn await_life(
@@ -209,7 +219,11 @@ impl Pods {
         let began = Instant::now();
         let mut heard = began;
         loop {
-            match self.cluster.pod(name).await {
+            let found = self.cluster.pod(name).await;
+            if let Ok(Some(pod)) = &found {
+                self.update(name, |own| own.node = status::node(pod).cloned());
+            }
+            match found {
                 Ok(None) => return Err(status::deleted()),
                 Ok(Some(pod)) => match status::progress(&pod, life) {
                     Progress::Running => return Ok(pod),
@@ -228,29 +242,15 @@ impl Pods {
         }
     }
 
-    pub async fn fate(&self, container: &str) -> Result<Fate, EngineError> {
-        let Some(run) = self.run(container) else {
+    pub async fn fate_of(&self, name: &str, container: &str) -> Result<Fate, EngineError> {
+        let Some(run) = self.run(name, container) else {
             return Ok(Fate::Gone);
         };
-        let began = Instant::now();
-        loop {
-            let is_late = began.elapsed() > NOTICE_TIMEOUT;
-            match run.ending().await {
-                Ok(Some(ending)) => return ending.map_err(|fault| run.kills.blame(fault)),
-                _ if run.stream.get().is_some_and(Remote::has_lapsed) => {
-                    return Err(run.kills.blame(status::out_of_reach()));
-                }
-                Ok(None) if is_late => return Ok(Fate::Running),
-                Err(error) if is_late => return Err(error.failure("look at the pod")),
-                _ => pause(began).await,
-            }
-        }
+        run.fate().await.map_err(|fault| self.note(name, fault))
     }
 
     pub async fn bytes_written(&self, container: &str) -> Result<u64, EngineError> {
-        let stream = self
-            .run(container)
-            .and_then(|run| run.stream.get().cloned());
+        let stream = self.run(container, MAIN).and_then(|run| run.stream());
         let Some(stream) = stream else {
             return Ok(0);
         };
@@ -261,8 +261,9 @@ impl Pods {
 
     pub async fn destroy(&self, container: &str) -> Result<(), EngineError> {
         let name = pod_name(container);
-        self.own.lock().remove(&name);
-        self.cluster.delete(&name).await
+        let own = self.own.lock().remove(&name);
+        let is_lost = |own: Own| own.is_lost || own.runs.values().any(|run| run.has_lapsed());
+        self.cluster.delete(&name, own.is_some_and(is_lost)).await
     }
 
     pub async fn sweep(&self, job_id: &str) -> Result<usize, EngineError> {

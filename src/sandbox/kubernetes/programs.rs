@@ -59,7 +59,7 @@ impl Programs {
         let (this, key) = (self.clone(), tag.clone());
         let push = |log: Arc<Log>| async move {
             match this.repository.image(&tag, this.arch, &log).await? {
-                Some((reference, _)) => Ok(reference),
+                Some((published, _)) => Ok(published.reference),
                 None => this.push(payloads, &tag, &log).await,
             }
         };
@@ -116,14 +116,14 @@ impl Programs {
 }
 
 /// Counts and hashes what passes through it.
-struct Hashing<W> {
+pub struct Hashing<W> {
     inner: W,
-    hash: Sha256,
+    pub hash: Sha256,
     size: u64,
 }
 
 impl<W: Write> Hashing<W> {
-    fn new(inner: W) -> Self {
+    pub fn new(inner: W) -> Self {
         Self {
             inner,
             hash: Sha256::new(),

@@ -36,6 +36,16 @@ pub struct Blob {
     pub size: u64,
 }
 
+/// What a cluster needs of an image, beyond what any backend does.
+#[derive(Clone, Debug, Default)]
+pub struct Published {
+    /// By digest.
+    pub reference: String,
+    /// Its CMD.
+    pub command: Vec<String>,
+    pub healthcheck: serde_json::Value,
+}
+
 /// That of one image, or an index of several.
 #[derive(Deserialize)]
 struct Manifest {
@@ -71,7 +81,9 @@ struct Settings {
     user: Option<String>,
     working_dir: Option<String>,
     entrypoint: Option<Vec<String>>,
+    cmd: Option<Vec<String>>,
     env: Option<Vec<String>>,
+    healthcheck: Option<serde_json::Value>,
 }
 
 pub fn digest_of(hash: Sha256) -> String {
@@ -107,13 +119,13 @@ impl Repository {
         format!("{}@{digest}", self.name.repository())
     }
 
-    /// The image with that tag or digest, and its reference by digest. No layer is fetched.
+    /// The image with that tag or digest. No layer is fetched.
     pub async fn image(
         &self,
         version: &str,
         arch: Arch,
         log: &Log,
-    ) -> Result<Option<(String, Image)>, ImageError> {
+    ) -> Result<Option<(Published, Image)>, ImageError> {
         let Some((mut digest, mut manifest)) =
             self.read::<Manifest>("manifests", version, log).await?
         else {
@@ -147,7 +159,12 @@ impl Repository {
             command: None,
             env: settings.env.unwrap_or_default(),
         };
-        Ok(Some((self.reference(&digest), image)))
+        let published = Published {
+            reference: self.reference(&digest),
+            command: settings.cmd.unwrap_or_default(),
+            healthcheck: settings.healthcheck.unwrap_or_default(),
+        };
+        Ok(Some((published, image)))
     }
 
     /// A JSON document, with its digest.

@@ -10,6 +10,7 @@ use crate::sandbox::stream::pod::EXIT_CLOSED;
 use crate::sandbox::{EngineError, Fate, PodFault};
 
 const KILLED: i32 = 137;
+const TERMINATION_PATIENCE_SEC: i64 = 60;
 
 /// How often the main container had been started again before the run in question.
 pub type Life = i32;
@@ -96,8 +97,41 @@ fn evicted(why: &str) -> EngineError {
     EngineError::Pod(PodFault::Evicted { written_mb }, text)
 }
 
+pub fn node(pod: &Pod) -> Option<&String> {
+    pod.spec.as_ref()?.node_name.as_ref()
+}
+
+/// Whether the cluster has given up on the pod's node.
+fn is_written_off(pod: &Pod) -> bool {
+    let reason = condition(pod, "DisruptionTarget", "True").and_then(|it| it.reason.as_deref());
+    matches!(reason, Some("DeletionByTaintManager" | "DeletionByPodGC"))
+}
+
+/// Whether no kubelet answers for the pod. Only the cluster takes `Ready` from one whose containers are.
+pub fn is_stranded(pod: &Pod) -> bool {
+    let is_silent = condition(pod, "Ready", "False").and(condition(pod, "ContainersReady", "True"));
+    is_silent.is_some() || is_written_off(pod)
+}
+
+/// Whether it was deleted, and would stay for good, since no kubelet confirms its end.
+pub fn cannot_terminate(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.as_ref().is_some_and(|due| {
+        let seconds_late = jiff::Timestamp::now().as_second() - due.0.as_second();
+        is_stranded(pod) || seconds_late > TERMINATION_PATIENCE_SEC
+    })
+}
+
+pub fn node_lost(pod: &Pod) -> EngineError {
+    let node = node(pod).map_or("", String::as_str);
+    let text = format!("the pod's node {node} was lost, or taken out of service");
+    EngineError::Pod(PodFault::NodeLost, text)
+}
+
 /// Why the cluster has taken the pod away.
 fn eviction(pod: &Pod) -> Option<EngineError> {
+    if is_written_off(pod) {
+        return Some(node_lost(pod));
+    }
     let status = pod.status.as_ref();
     let failed = status.filter(|it| it.phase.as_deref() == Some("Failed") && it.reason.is_some());
     let disrupted = condition(pod, "DisruptionTarget", "True");
@@ -117,12 +151,12 @@ fn disk_use_kib(message: &str) -> Option<u64> {
     amount.parse::<u64>().ok()?.checked_mul(1 << (10 * steps))
 }
 
-/// None while that run of the main container goes on.
-pub fn ending(pod: &Pod, life: Life) -> Option<Result<Fate, EngineError>> {
+/// None while that run of the container goes on.
+pub fn ending(pod: &Pod, name: &str, life: Life) -> Option<Result<Fate, EngineError>> {
     if let Some(eviction) = eviction(pod) {
         return Some(Err(eviction));
     }
-    let end = end_of_life(container(pod, MAIN)?, life)?;
+    let end = end_of_life(container(pod, name)?, life)?;
     let out_of_memory = end.exit_code == KILLED
         && match end.reason.as_deref() {
             Some("OOMKilled") => true,
@@ -153,7 +187,16 @@ pub fn progress(pod: &Pod, life: Life) -> Progress {
     }
     if let Some(main) = container(pod, MAIN) {
         if main.restart_count == life && is_running(main) {
-            if container(pod, KEEPER).is_some_and(is_running) {
+            // A sidecar that has died since the first life is reported for itself.
+            let all = pod
+                .status
+                .iter()
+                .flat_map(|it| &it.container_statuses)
+                .flatten();
+            if all
+                .filter(|it| life == 0 || it.name == KEEPER)
+                .all(is_running)
+            {
                 return Progress::Running;
             }
         } else if let Some(end) =
@@ -231,6 +274,7 @@ pub fn may_have_a_runner(pod: &Pod) -> bool {
     };
     match pod.status.as_ref().and_then(|it| it.phase.as_deref()) {
         Some("Succeeded" | "Failed") => false,
+        _ if pod.metadata.deletion_timestamp.is_some() => false,
         _ if container(pod, MAIN).is_some_and(is_running) => true,
         // The kubelet may be about to start it again.
         _ if container(pod, MAIN)

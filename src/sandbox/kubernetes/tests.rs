@@ -118,7 +118,7 @@ fn a_kill_is_the_agents_only_if_the_cluster_had_no_hand_in_it() {
         (ended(137, "Error", 0, evicted(memory)), eviction(None)),
         (ended(137, "Error", 0, evicted(disk)), eviction(Some(20480))),
     ] {
-        let blame = match status::ending(&pod, 0).unwrap() {
+        let blame = match status::ending(&pod, "main", 0).unwrap() {
             Ok(Fate::Exited { out_of_memory, .. }) => Ok(out_of_memory),
             Err(EngineError::Pod(fault, _)) => Err(fault),
             other => panic!("{other:?}"),

@@ -60,6 +60,7 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(120);
 /// A running guest. Calls may overlap. Dropping it ends the stream, and with it the container.
 pub struct Guest {
     session: Arc<Session>,
+    is_borrowed: bool,
     facts: Facts,
     entrypoint: Vec<String>,
     command: Option<Vec<String>>,
@@ -206,6 +207,7 @@ impl Guest {
 
         let mut guest = Self {
             session: link::start(transport),
+            is_borrowed: false,
             facts: Facts {
                 libc: None,
                 has_bash: false,
@@ -298,6 +300,8 @@ impl Guest {
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        self.session.end("the runner closed the stream");
+        if !self.is_borrowed {
+            self.session.end("the runner closed the stream");
+        }
     }
 }

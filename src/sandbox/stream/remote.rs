@@ -15,6 +15,27 @@ impl Guest {
     pub fn remote(&self) -> Remote {
         Remote(self.session.clone())
     }
+
+    /// A second handle, whose drop leaves the stream open.
+    pub fn borrowed(&self) -> Self {
+        Self {
+            session: self.session.clone(),
+            is_borrowed: true,
+            facts: self.facts.clone(),
+            entrypoint: self.entrypoint.clone(),
+            command: self.command.clone(),
+        }
+    }
+
+    /// In a pod with services. Each host is a name in lower case, and an address.
+    pub async fn serve_names(&self, hosts: Vec<(String, String)>) -> Result<(), GuestError> {
+        self.order(Request::ServeNames(hosts)).await
+    }
+
+    /// Returns when no process of the container is at work, or after `patience`.
+    pub async fn await_idle(&self, patience: Duration) -> Result<(), GuestError> {
+        self.order(Request::AwaitIdle(patience)).await
+    }
 }
 
 impl Remote {

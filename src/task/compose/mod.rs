@@ -2,6 +2,7 @@
 
 mod images;
 mod main_service;
+mod one_pod;
 mod program;
 mod reach;
 mod sources;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use images::IMAGE_CONTEXT;
+pub use one_pod::{Tmpfs, tmpfs_of};
 pub use program::compose_command;
 pub use reach::{Reach, within};
 
@@ -69,6 +71,20 @@ pub fn entries(table: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+pub fn entries_mut(table: Option<&mut Value>) -> impl Iterator<Item = (&String, &mut Value)> {
+    table.and_then(Value::as_object_mut).into_iter().flatten()
+}
+
+pub fn push(list: &mut Value, item: impl Into<Value>) {
+    *list = Value::from_iter(items(list).cloned().chain([item.into()]));
+}
+
+/// A file may write it in either case, and with or without `CAP_`.
+pub fn capability_name(item: &Value) -> String {
+    let word = item.as_str().unwrap_or_default().to_uppercase();
+    word.trim_start_matches("CAP_").to_owned()
 }
 
 fn host(name: &str) -> Option<String> {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use super::images::{IMAGE_CONTEXT, SERVICE_CONTEXT};
-use super::{LOGS_STAND_IN, entries, items};
+use super::{LOGS_STAND_IN, capability_name, entries, items};
 use crate::text::is_among;
 
 /// Any other key of a service needs the user's consent, so one that Compose gains later does too.
@@ -17,7 +17,8 @@ const CONTAINED_KEYS: &str = "annotations attach build cap_drop command configs 
     secrets shm_size stdin_open stop_grace_period stop_signal sysctls tmpfs tty ulimits user volumes \
     working_dir";
 /// With one of these, a container could make a way around its gate.
-const NETWORK_CAPABILITIES: [&str; 5] = ["ALL", "NET_ADMIN", "NET_RAW", "SYS_ADMIN", "SYS_MODULE"];
+pub(super) const NETWORK_CAPABILITIES: [&str; 5] =
+    ["ALL", "NET_ADMIN", "NET_RAW", "SYS_ADMIN", "SYS_MODULE"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reach {
@@ -178,10 +179,9 @@ fn privilege(key: &str, value: &Value) -> Option<bool> {
             let is_own = own.contains(&text) || text.starts_with("service:");
             (!is_own).then_some(matches!(key, "network_mode" | "pid"))
         }
-        "cap_add" => Some(words.any(|word| {
-            let word = word.to_uppercase();
-            NETWORK_CAPABILITIES.contains(&word.trim_start_matches("CAP_"))
-        })),
+        "cap_add" => {
+            Some(items(value).any(|it| NETWORK_CAPABILITIES.contains(&&*capability_name(it))))
+        }
         "security_opt" => (!words.all(|it| it.starts_with("no-new-privileges"))).then_some(false),
         "volumes_from" => words
             .any(|it| it.starts_with("container:"))

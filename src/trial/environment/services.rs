@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::images;
 use crate::record::error::ErrorKind;
 use crate::record::names::sidecar_build_log;
 use crate::sandbox::stream::Guest;
 use crate::sandbox::{ContainerSpec, Network, Sidecars, Stack};
 use crate::task::ContainerPlan;
-use crate::task::compose::{MAIN, Project, entries, items};
+use crate::task::compose::{MAIN, Project, entries};
 use crate::trial::{Container, Failure, Journal, Purpose, Resources, Result, Stage};
 
 /// What a container with sidecars has beside itself.
@@ -38,7 +36,7 @@ impl Services {
 }
 
 pub fn sidecars<'a>(stage: &Stage<'a>) -> Result<&'a dyn Sidecars, Failure> {
-    let lacking = || Failure::new(ErrorKind::Environment, "sidecars need a Docker engine");
+    let lacking = || Failure::new(ErrorKind::Environment, "this backend runs no sidecars");
     stage.context.backend.sidecars().ok_or_else(lacking)
 }
 
@@ -53,16 +51,20 @@ pub(super) async fn plan_stack(
     let Some(project) = plan.project.clone() else {
         return Ok(None);
     };
-    let mut outside = spec.network.clone();
-    if let Network::Firewall(firewall) = outside {
-        (spec.network, outside) = (Network::BehindFirewall(firewall), Network::Bridge);
-    }
+    let outside = match spec.network.clone() {
+        Network::Firewall(_) => Network::Bridge,
+        network => network,
+    };
     if outside != Network::Bridge {
         let confined = project.check_confinement();
         confined.map_err(Failure::of(ErrorKind::Environment))?;
     }
-    if let Network::Gate(gate) = &outside {
-        spec.network = Network::BehindGate(gate.trust.clone());
+    if !sidecars(stage)?.main_guards_itself() {
+        spec.network = match spec.network.clone() {
+            Network::Firewall(firewall) => Network::BehindFirewall(firewall),
+            Network::Gate(gate) => Network::BehindGate(gate.trust),
+            network => network,
+        };
     }
     take_settings(spec, &project);
     let mut images = BTreeMap::new();
@@ -121,23 +123,7 @@ pub(super) async fn check(
 
 /// What the file says of `main` outranks its image, and its limits outrank task.toml's.
 fn take_settings(spec: &mut ContainerSpec, project: &Project) {
-    let (main, image) = (project.service(MAIN), &mut spec.image);
-    let text = |value: &Value| value.as_str().map(str::to_owned);
-    let words = |list: &Value| {
-        list.is_array()
-            .then(|| Vec::from_iter(items(list).filter_map(text)))
-    };
-    image.user = text(&main["user"]).or(image.user.take());
-    image.workdir = text(&main["working_dir"]).or(image.workdir.take());
-    image.command = words(&main["command"]);
-    if let Some(entrypoint) = words(&main["entrypoint"]) {
-        image.entrypoint = entrypoint;
-    }
-    let pair = |(name, value): (&String, &Value)| Some(format!("{name}={}", value.as_str()?));
-    image
-        .env
-        .extend(entries(&main["environment"]).filter_map(pair));
-
+    spec.image.take_settings(project.service(MAIN));
     spec.cpus = project.cpus(MAIN).or(spec.cpus);
     spec.memory_mb = project.memory_mb(MAIN).or(spec.memory_mb);
 }

@@ -184,6 +184,10 @@ async fn download(
         let Some(root) = got.listing.first_mut() else {
             return Ok(link.filter(|_| got.cuts.is_empty()).unwrap_or(got));
         };
+        // A guest has followed it already.
+        if root.kind != ListedKind::Link && root.target.is_some() {
+            return Ok(got);
+        }
         let Some(target) = &root.target else {
             root.target = link.and_then(|mut link| link.listing.remove(0).target);
             return Ok(got);

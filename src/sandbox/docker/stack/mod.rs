@@ -1,8 +1,6 @@
 //! Containers with sidecars. Docker Compose starts them; bench gives them their images and networks,
 //! and removes them by their labels.
 
-mod capabilities;
-mod files;
 mod model;
 mod networks;
 mod services;
@@ -22,14 +20,14 @@ use tokio::time::sleep;
 
 use super::engine::{failure, status, with_labels};
 use super::{Docker, JOB_LABEL, OWNER_LABEL, STACK_LABEL};
+use crate::sandbox::stack::files::Files;
 use crate::sandbox::stream::{
     Download, Downloaded, Exit, Firewall, GateSetup, Guest, GuestError, Sink,
 };
 use crate::sandbox::{ContainerSpec, EngineError, Network, Sidecars, Stack};
 use crate::task::CollectHook;
-use crate::task::compose::MAIN;
-use files::Files;
-use model::{Model, entries_mut};
+use crate::task::compose::{MAIN, entries_mut};
+use model::Model;
 use services::Service;
 pub(super) use up::{Order, Up};
 
@@ -103,7 +101,7 @@ impl Docker {
         };
         let volume = self.engine.client.create_volume(request).await;
         let volume = volume.map_err(|error| failure("create a volume", error))?;
-        files.mount_from(model, &volume.mountpoint);
+        files.mount_from(&mut model.value, &volume.mountpoint);
         let pack = move |out: &mut dyn std::io::Write| files.pack(out);
         self.containers.volumes.fill(&volume.name, pack, spec).await
     }
@@ -184,7 +182,7 @@ impl Sidecars for Docker {
         model.label(&labels(spec, "container"), &labels(spec, "volume"));
         self.create_networks(spec, &mut model, stack.outside != Network::Bridge)
             .await?;
-        let files = Files::find(&mut model, &stack.project);
+        let files = Files::find(&mut model.value, &stack.project);
         if !files.is_empty() {
             self.copy_files(spec, &mut model, files).await?;
         }

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use bollard::models::{Mount, MountType};
 use serde_json::{Map, Value, json};
 
-use super::capabilities;
 use crate::sandbox::docker::container::LEASE;
+use crate::sandbox::stack::{awaits_health_of_main, capabilities};
 use crate::sandbox::stream::GATE_ADDRESS;
 use crate::sandbox::{ContainerSpec, GUEST_PATH, Network, Stack};
-use crate::task::compose::{MAIN, entries, items};
+use crate::task::compose::{MAIN, entries, entries_mut, items, push};
 
 /// What belongs to the container that owns a network namespace, and not to one that joins it.
 const NAMESPACE_KEYS: [&str; 7] = [
@@ -34,14 +34,6 @@ fn remove(table: &mut Value, keys: &[&str]) {
     if let Some(table) = table.as_object_mut() {
         table.retain(|key, _| !keys.contains(&key.as_str()));
     }
-}
-
-pub fn push(list: &mut Value, item: impl Into<Value>) {
-    *list = Value::from_iter(items(list).cloned().chain([item.into()]));
-}
-
-pub fn entries_mut(table: Option<&mut Value>) -> impl Iterator<Item = (&String, &mut Value)> {
-    table.and_then(Value::as_object_mut).into_iter().flatten()
 }
 
 /// Gives a service another name on each of its networks.
@@ -144,10 +136,7 @@ impl Model {
 
     /// The guest starts the file's own entrypoint and command, with its user and variables.
     fn give_main_its_guest(&mut self, spec: &ContainerSpec, guest: &Value, mounts: &[Value]) {
-        let awaits_main = |(_, service): (_, &Value)| {
-            service["depends_on"][MAIN]["condition"] == "service_healthy"
-        };
-        let is_awaited = entries(&self.value["services"]).any(awaits_main);
+        let is_awaited = awaits_health_of_main(&self.value);
         let main = &mut self.value["services"][MAIN];
         let devices = main["deploy"]["resources"]["reservations"]["devices"].clone();
         remove(main, &["restart", "tty", "stdin_open", "scale", "deploy"]);

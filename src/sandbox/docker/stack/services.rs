@@ -12,11 +12,11 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use crate::sandbox::EngineError;
 use crate::sandbox::docker::engine::{failure, status};
 use crate::sandbox::docker::{STACK_LABEL, container};
+use crate::sandbox::stack::{QUOTED_LINES, ended, unhealthy, with_last_lines};
 use crate::sandbox::stream::{self, Download, Downloaded, Exit, GuestError, Sink, Stopped};
 use crate::task::CollectHook;
 
 const SERVICE_LABEL: &str = "com.docker.compose.service";
-const QUOTED_LINES: usize = 10;
 
 pub struct Service {
     pub name: String,
@@ -64,16 +64,8 @@ impl Service {
     /// How it ended, if that was with an error.
     pub fn failure(&self) -> Option<String> {
         let code = self.state.exit_code.filter(|code| *code != 0)?;
-        let cause = match self.state.oom_killed {
-            Some(true) => ", out of memory",
-            _ => "",
-        };
-        (self.state.running != Some(true)).then(|| {
-            format!(
-                "the service {} ended with exit code {code}{cause}",
-                self.name
-            )
-        })
+        let out_of_memory = self.state.oom_killed == Some(true);
+        (self.state.running != Some(true)).then(|| ended(&self.name, code, out_of_memory))
     }
 
     /// Why it will not become ready, with its last output.
@@ -89,11 +81,7 @@ impl Service {
                 .as_deref()
         };
         let trouble = match self.health() {
-            Some(Health::UNHEALTHY) => format!(
-                "the service {} is unhealthy; its check printed {:.500?}",
-                self.name,
-                check().unwrap_or_default().trim()
-            ),
+            Some(Health::UNHEALTHY) => unhealthy(&self.name, check().unwrap_or_default()),
             _ => self.failure()?,
         };
         let options = LogsOptions {
@@ -105,10 +93,7 @@ impl Service {
         let lines = client.logs(&self.id, Some(options));
         let lines: Vec<_> = lines.try_collect().await.unwrap_or_default();
         let text: String = lines.iter().map(ToString::to_string).collect();
-        Some(match text.trim_end() {
-            "" => trouble,
-            text => format!("{trouble}. Its last lines:\n{text:.2000}"),
-        })
+        Some(with_last_lines(trouble, &text))
     }
 
     pub async fn run(

@@ -54,8 +54,12 @@ async fn an_index_leads_to_the_settings_for_the_nodes_platform() {
     .await;
     let find = async |tag, arch| repository.image(tag, arch, &Log::default()).await;
 
-    let (reference, image) = find("both", Arch::Aarch64).await.unwrap().unwrap();
-    assert!(reference.ends_with(&format!("/team/app@{}", digest(&manifest))));
+    let (published, image) = find("both", Arch::Aarch64).await.unwrap().unwrap();
+    assert!(
+        published
+            .reference
+            .ends_with(&format!("/team/app@{}", digest(&manifest)))
+    );
     assert_eq!(
         (image.id, image.env),
         (digest(&config), vec!["A=b".to_owned()])

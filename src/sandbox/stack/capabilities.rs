@@ -1,15 +1,12 @@
-//! Gives the guest of `main` the capabilities that it needs, and commands those that the file leaves.
+//! Gives the guest of a service the capabilities that it needs, and commands those that the file leaves.
 
 use serde_json::Value;
 
-use super::model::push;
 use crate::sandbox::stream::capabilities::{self, Capability, USUAL, WITHHELD_VARIABLE};
-use crate::task::compose::items;
+use crate::task::compose::{capability_name, items, push};
 
-/// A file may write a name in either case, and with or without `CAP_`.
 fn is_name(item: &Value, name: &str) -> bool {
-    let word = item.as_str().unwrap_or_default().to_uppercase();
-    word.strip_prefix("CAP_").unwrap_or(&word) == name
+    capability_name(item) == name
 }
 
 /// Whether the engine would give it to the service as the file describes that.
@@ -26,17 +23,17 @@ fn is_granted(service: &Value, capability: &Capability) -> bool {
         || (USUAL.contains(capability) && !is_dropped && !lists("cap_drop", "ALL"))
 }
 
-pub fn lend_to_guest(main: &mut Value, has_gate: bool) {
+pub fn lend_to_guest(service: &mut Value, has_gate: bool) {
     let needed = [&USUAL[..], &capabilities::unusual(has_gate)].concat();
-    let lacking = needed.iter().filter(|it| !is_granted(main, it));
+    let lacking = needed.iter().filter(|it| !is_granted(service, it));
     let withheld = Vec::from_iter(lacking.map(|it| it.name));
-    if let Some(Value::Array(dropped)) = main.get_mut("cap_drop") {
+    if let Some(Value::Array(dropped)) = service.get_mut("cap_drop") {
         dropped.retain(|item| !withheld.iter().any(|name| is_name(item, name)));
     }
     for name in &withheld {
-        if !items(&main["cap_add"]).any(|item| is_name(item, name)) {
-            push(&mut main["cap_add"], *name);
+        if !items(&service["cap_add"]).any(|item| is_name(item, name)) {
+            push(&mut service["cap_add"], *name);
         }
     }
-    main["environment"][WITHHELD_VARIABLE] = withheld.join(",").into();
+    service["environment"][WITHHELD_VARIABLE] = withheld.join(",").into();
 }

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::model::{Model, entries_mut, push};
 use crate::sandbox::roots_header;
-use crate::task::compose::{LOGS_STAND_IN, MAIN, Project, within};
+use crate::task::compose::{LOGS_STAND_IN, MAIN, Project, entries_mut, push, within};
 use crate::tree;
 
 const TASK: &str = "task";
@@ -23,8 +22,8 @@ pub struct Files {
 
 impl Files {
     /// Also has `main` mount the logs that it shares, and no others.
-    pub fn find(model: &mut Model, project: &Project) -> Self {
-        let mounts = &mut model.value["services"][MAIN]["volumes"];
+    pub fn find(model: &mut Value, project: &Project) -> Self {
+        let mounts = &mut model["services"][MAIN]["volumes"];
         if let Value::Array(mounts) = mounts {
             mounts.retain(|mount| {
                 let source = mount["source"].as_str().unwrap_or_default();
@@ -63,7 +62,7 @@ impl Files {
     }
 
     /// `root` is where the engine keeps the volume.
-    pub fn mount_from(&self, model: &mut Model, root: &str) {
+    pub fn mount_from(&self, model: &mut Value, root: &str) {
         for source in sources(model) {
             if let Some(place) = self.place_of(source) {
                 *source = Path::new(root).join(place).to_string_lossy().into();
@@ -99,9 +98,9 @@ impl Files {
 }
 
 /// Each path on the host that the model mounts.
-fn sources(model: &mut Model) -> impl Iterator<Item = &mut Value> {
+fn sources(model: &mut Value) -> impl Iterator<Item = &mut Value> {
     let mut found = Vec::new();
-    for (section, table) in entries_mut(Some(&mut model.value)) {
+    for (section, table) in entries_mut(Some(model)) {
         for (_, item) in entries_mut(Some(table)) {
             match section.as_str() {
                 "secrets" | "configs" => found.extend(item.get_mut("file")),
