@@ -11,7 +11,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::sandbox::EngineError;
 use crate::sandbox::docker::engine::{failure, status};
-use crate::sandbox::docker::{STACK_LABEL, container};
+use crate::sandbox::docker::{STACK_LABEL, container, emulation};
 use crate::sandbox::stack::{QUOTED_LINES, ended, unhealthy, with_last_lines};
 use crate::sandbox::stream::{self, Download, Downloaded, Exit, GuestError, Sink, Stopped};
 use crate::task::CollectHook;
@@ -93,7 +93,11 @@ impl Service {
         let lines = client.logs(&self.id, Some(options));
         let lines: Vec<_> = lines.try_collect().await.unwrap_or_default();
         let text: String = lines.iter().map(ToString::to_string).collect();
-        Some(with_last_lines(trouble, &text))
+        let trouble = with_last_lines(trouble, &text);
+        Some(match emulation::is_format_error(&text) {
+            true => format!("{trouble}\nIts image may be for another processor. {}", emulation::REMEDY),
+            false => trouble,
+        })
     }
 
     pub async fn run(
