@@ -12,6 +12,7 @@
 #   admin.kubeconfig   an account that may do anything
 #   registry           the address of a registry, the same from this machine and from the node
 #   locked-registry    that of one which wants the login tester:dummy
+#   mock-registry      an address that leads to the socket state/mock-registry.sock, for a test to serve
 #
 # cluster.sh provides the programs. The API server and the registries get free ports on loopback.
 #
@@ -56,10 +57,10 @@ node_ready() {
     [[ $(kc get node "$NODE" -o 'jsonpath={.spec.taints}') != *node.kubernetes.io* ]]
 }
 
-# Three that differ, since all are held at once.
+# Four that differ, since all are held at once.
 free_ports() {
   python3 -c 'import socket
-print(*(s.getsockname()[1] for s in [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]))'
+print(*(s.getsockname()[1] for s in [socket.create_server(("127.0.0.1", 0)) for _ in range(4)]))'
 }
 
 # write_kubeconfig FILE ADDRESS CREDENTIALS
@@ -102,6 +103,7 @@ write_configs() {
   write_kubeconfig "$DIR/admin.kubeconfig" "127.0.0.1:$API_PORT" "$admin"
   write_kubeconfig "$S/kubeconfig" $FIRST_IP:6443 "$admin"
   write_registry_config registry "$REGISTRY_PORT"
+  echo "127.0.0.1:$MOCK_PORT" >"$DIR/mock-registry"
   write_registry_config locked-registry "$LOCKED_PORT"
   echo "auth: {htpasswd: {realm: test, path: \"$S/htpasswd\"}}" >>"$S/locked-registry.yaml"
   # shellcheck disable=SC2016 # a bcrypt hash
@@ -180,6 +182,9 @@ remove_cgroups() {
 
 daemon() { { "$@" >>"$DIR/log/$1-$N.log" 2>&1 || true; echo "$1 exited" >"$DIR/failed"; } & }
 
+# In a node: leads the address in the file NAME to the socket NAME.
+reach() { daemon socat "TCP-LISTEN:$(cut -d: -f2 "$DIR/$1"),bind=127.0.0.1,fork,nodelay" "UNIX-CONNECT:$1.sock"; }
+
 # PID 1 of a node.
 node() {
   trap 'echo "the node exited" >"$DIR/failed"' EXIT
@@ -207,10 +212,10 @@ node() {
   else
     taints=spot:NoSchedule
     ip route add default via $FIRST_IP
-    for name in registry locked-registry; do
-      daemon socat "TCP-LISTEN:$(cut -d: -f2 "$DIR/$name"),bind=127.0.0.1,fork,nodelay" UNIX-CONNECT:$name.sock
-    done
+    reach registry
+    reach locked-registry
   fi
+  reach mock-registry
   touch "$OWN/started"
   wait_for "the API server" kc get --raw /readyz --server https://$FIRST_IP:6443
   daemon kubelet --kubeconfig kubeconfig --config "$OWN/kubelet.yaml" --root-dir "$OWN/kubelet" \
@@ -290,14 +295,15 @@ up() {
   touch "$S/.cluster"
   trap down EXIT
   write_keys >"$DIR/log/openssl.log" 2>&1
-  read -r API_PORT REGISTRY_PORT LOCKED_PORT < <(free_ports)
+  read -r API_PORT REGISTRY_PORT LOCKED_PORT MOCK_PORT < <(free_ports)
   write_configs
   start_node
   relay api "$API_PORT"
   relay registry "$REGISTRY_PORT"
   relay locked-registry "$LOCKED_PORT"
+  relay mock-registry "$MOCK_PORT"
   wait_for "the API server" test -S "$S/api.sock"
-  for name in api registry locked-registry; do
+  for name in api registry {locked,mock}-registry; do
     live_pid $name >/dev/null || die "another program took the port of the $name; try again"
   done
   wait_for "the node" node_ready
@@ -326,13 +332,13 @@ lose() {
 
 down() {
   [ -e "$S/.cluster" ] || return 0
-  stop api registry locked-registry
+  stop api registry {locked,mock}-registry
   for n in {9..1}; do
     choose_node "$n"
     stop "node-$N" "unshare-$N"
     remove_cgroups
   done
-  rm -rf --one-file-system "$S" "$DIR"/{kubeconfig,admin.kubeconfig,registry,locked-registry,failed}
+  rm -rf --one-file-system "$S" "$DIR"/{kubeconfig,admin.kubeconfig,registry,{locked,mock}-registry,failed}
 }
 
 choose_node() {

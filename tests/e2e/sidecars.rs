@@ -128,6 +128,76 @@ getent hosts judge"#,
     assert_fits_the_schemas(&job.dir);
 }
 
+/// It also runs on a cluster, where all of these are one pod.
+#[test]
+fn each_service_has_its_own_ports_names_and_files_and_only_its_own_networks() {
+    let space = Workspace::new();
+    let image = format!(
+        r#"FROM {BASE_IMAGE}
+RUN mkdir /data && echo seeded > /data/stock && chown -R 7:8 /data
+HEALTHCHECK --interval=500ms --retries=200 CMD curl -fs localhost && curl -fs localhost:81
+ENTRYPOINT ["sh", "-c"]
+CMD ["echo $(id -u) $PWD $WORD $(stat -c %u:%a /data /cache) $(cat /note) > facts; python3 -m http.server -b 127.0.0.1 81 & exec python3 -m http.server 80"]
+"#
+    );
+    let services = "services:
+  main:
+    hostname: desk
+    extra_hosts: ['far.test:192.0.2.7']
+    volumes: ['data:/data:ro']
+    depends_on: {web: {condition: service_healthy}}
+  web:
+    build: ./web
+    user: '7'
+    working_dir: /data
+    environment: {WORD: given}
+    tmpfs: [/cache]
+    volumes: ['data:/data', './note:/note:ro']
+    networks: {default: {aliases: [shop.test]}, back: }
+  vault:
+    image: BASE
+    hostname: safe
+    restart: on-failure
+    command: [sh, -c, '[ -e /tried ] || { touch /tried; exit 1; }; touch /dev/shm/own; exec python3 -m http.server -d /etc 80']
+    healthcheck: {test: curl -fs localhost, interval: 500ms, retries: 200}
+    networks: [back]
+  scout:
+    image: BASE
+    command: [sh, -c, 'curl -fs vault/hostname > /data/scouted; getent hosts safe | cut -d\" \" -f1 > /data/address; getent hosts main || echo unknown >> /data/scouted']
+    volumes: ['data:/data']
+    depends_on: {vault: {condition: service_healthy}, web: {condition: service_healthy}}
+    networks: [back]
+  last:
+    image: BASE
+    tty: true
+    command: sh
+    depends_on: {scout: {condition: service_completed_successfully}}
+    network_mode: none
+networks: {back: {internal: true}}
+volumes: {data: }";
+    let look = r#"hostname; curl -fs shop.test/facts; cat /data/stock /data/scouted; ls /dev/shm
+getent hosts far.test vault | xargs
+for place in web web:81 localhost localhost:81 $(cat /data/address); do curl -sm3 -o /dev/null $place && echo open || echo closed; done | xargs
+touch /data/mine 2>/dev/null || echo read-only
+python3 -c 'from socket import *
+create_server(("", 80)); s = socket(type=SOCK_DGRAM); s.settimeout(60)
+s.sendto(b"id\1\0\0\1" + bytes(6) + b"\3web\0\0\1\0\1", ("127.0.0.11", 53))
+print(inet_ntoa(s.recv(512)[-4:]) == gethostbyname("web"))'"#;
+    (space.task("town").services(services).solution(look))
+        .file("environment/web/Dockerfile", image)
+        .file("environment/note", "mounted")
+        .config("verifier.collect = [{ service = 'last', command = 'ls /proc/sys/net/ipv4/conf | grep -c eth > /count; true' }]\nartifacts = [{ service = 'last', source = '/count' }]")
+        .passes_if("curl -fs web/stock");
+    space.run(&[]).expect(0);
+    let trial = space.job().trial("town");
+    assert_eq!(
+        trial.assert_reward(1.0).text("agent/oracle.txt"),
+        "desk\n7 /data given 7:755 0:1777 mounted\nseeded\nsafe\nunknown\n192.0.2.7 far.test\n\
+         open closed closed closed closed\nread-only\nTrue\n"
+    );
+    assert_eq!(trial.text("artifacts/count"), "0\n");
+}
+
 #[test]
 fn what_reaches_beyond_the_containers_needs_consent_and_bad_files_are_placed() {
     let space = Workspace::new();

@@ -107,12 +107,29 @@ impl PullLimits {
 
     /// Notes that `name` was refused, and asks its registry for how long.
     pub async fn reached(&self, name: &ImageName) -> EngineError {
+        self.note_refusal(name, Quota::of(name)).await
+    }
+
+    /// A cluster's node has an address and a login of its own, so this machine cannot ask for it.
+    pub async fn reached_by_node(&self, name: &ImageName) -> EngineError {
+        let quota = Quota {
+            is_nodes: true,
+            ..Quota::default()
+        };
+        self.note_refusal(name, async { quota }).await
+    }
+
+    async fn note_refusal(
+        &self,
+        name: &ImageName,
+        quota: impl Future<Output = Quota>,
+    ) -> EngineError {
         if let Err(known) = self.check(&name.registry) {
             return known;
         }
         let config = settings::config_file();
         let config_written = written(&config);
-        let quota = Quota::of(name).await;
+        let quota = quota.await;
         let mut all = self.0.lock();
         let earlier = all.get(&name.registry);
         if let Some(raced) = earlier.filter(|it| !it.latest.is_over()) {
@@ -163,6 +180,7 @@ struct Quota {
     n_pulls: Option<u32>,
     window: Option<Duration>,
     returns_in: Option<Duration>,
+    is_nodes: bool,
 }
 
 impl Quota {
@@ -197,6 +215,7 @@ impl Quota {
             n_pulls: limit.and_then(number),
             window,
             returns_in: retry_after.or(reset.filter(|_| is_spent)),
+            is_nodes: false,
         }
     }
 
@@ -218,10 +237,16 @@ impl Quota {
             DOCKER_HUB => ("Docker Hub", "docker login".to_owned()),
             host => (host, format!("docker login {host}")),
         };
+        let remedy = match self.is_nodes {
+            true => {
+                "give the cluster's nodes a login, as --ek image_pull_secrets does for a new job"
+                    .to_owned()
+            }
+            false => format!("run `{login}` in another terminal; the job uses the login at once"),
+        };
         format!(
             "Reached the pull limit of {name}{}. {returns}. Trials that have their images go on, \
-             and the others wait. For a higher limit, run `{login}` in another terminal; the job \
-             uses the login at once",
+             and the others wait. For a higher limit, {remedy}",
             size.unwrap_or_default()
         )
     }

@@ -68,6 +68,7 @@ impl Kubernetes {
         let own = Arc::new(own);
         let programs = Arc::new(Programs::new(own.clone(), arch, guest_program::find(arch)?));
         programs.image(&[]).await.map_err(unusable)?;
+        let pull_limits = images.pull_limits.clone();
         Ok(Self {
             info: EngineInfo {
                 address: cluster.to_string(),
@@ -79,7 +80,7 @@ impl Kubernetes {
             },
             images: Arc::new(Images::new(own, arch, images, connect_builder)),
             programs,
-            pods: Pods::new(cluster, options.start_timeout, options.lease),
+            pods: Pods::new(cluster, options.start_timeout, options.lease, pull_limits),
             stacks: Stacks::default(),
             options,
         })

@@ -14,6 +14,7 @@ use super::cluster::{Cluster, call};
 use super::manifest::{MAIN, avoid_nodes, pod_name};
 use super::run::Run;
 use super::status::{self, Life, Progress};
+use crate::sandbox::image::limit::PullLimits;
 use crate::sandbox::stream::{Guest, WAY_OUT};
 use crate::sandbox::{ContainerSpec, EngineError, Fate, JOB_LABEL, PodFault};
 
@@ -26,6 +27,7 @@ pub struct Pods {
     pub cluster: Cluster,
     start_timeout: Duration,
     lease: Duration,
+    pull_limits: Arc<PullLimits>,
     /// By name, those that this runner has made and not deleted.
     own: Mutex<HashMap<String, Own>>,
     /// Those on which pods were lost, the latest first.
@@ -50,11 +52,17 @@ pub async fn pause(waiting_since: Instant) {
 }
 
 impl Pods {
-    pub fn new(cluster: Cluster, start_timeout: Duration, lease: Duration) -> Self {
+    pub fn new(
+        cluster: Cluster,
+        start_timeout: Duration,
+        lease: Duration,
+        pull_limits: Arc<PullLimits>,
+    ) -> Self {
         Self {
             cluster,
             start_timeout,
             lease,
+            pull_limits,
             own: Mutex::default(),
             lost_nodes: Mutex::default(),
         }
@@ -227,6 +235,9 @@ impl Pods {
                 Ok(None) => return Err(status::deleted()),
                 Ok(Some(pod)) => match status::progress(&pod, life) {
                     Progress::Running => return Ok(pod),
+                    Progress::Limited(image) => {
+                        return Err(self.pull_limits.reached_by_node(&image).await);
+                    }
                     Progress::Failed(error) => return Err(error),
                     Progress::Waiting(error) if Instant::now() > deadline => {
                         return Err(self.late(error));

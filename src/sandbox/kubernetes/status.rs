@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{
 };
 
 use super::manifest::{KEEPER, MAIN, PATIENCE_NOTE};
+use crate::sandbox::image::ImageName;
 use crate::sandbox::image::retry::Trouble;
 use crate::sandbox::stream::pod::EXIT_CLOSED;
 use crate::sandbox::{EngineError, Fate, PodFault};
@@ -20,6 +21,8 @@ pub enum Progress {
     /// With what to report if it goes on for too long.
     Waiting(EngineError),
     Failed(EngineError),
+    /// The node has reached the pull limit of the registry of that image.
+    Limited(ImageName),
 }
 
 fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
@@ -234,8 +237,9 @@ fn obstacle(status: &ContainerStatus) -> Option<Progress> {
                 "the node cannot pull an image; does it need --ek image_pull_secrets? {why}"
             );
             let error = EngineError::Pod(PodFault::ImagePull, text);
-            Some(match Trouble::of(&why) {
-                Some(Trouble::Missing) => Progress::Failed(error),
+            Some(match (Trouble::of(&why), status.image.parse()) {
+                (Some(Trouble::Limited), Ok(image)) => Progress::Limited(image),
+                (Some(Trouble::Missing), _) => Progress::Failed(error),
                 // The kubelet tries again.
                 _ => Progress::Waiting(error),
             })

@@ -126,3 +126,36 @@ fn a_kill_is_the_agents_only_if_the_cluster_had_no_hand_in_it() {
         assert_eq!(blame, expected, "{:?}", pod.status);
     }
 }
+
+#[test]
+fn a_deleted_pod_is_forced_out_only_if_no_kubelet_answers_for_it() {
+    let is = |kind: &str, status: &str| json!({"type": kind, "status": status});
+    let disrupted =
+        |reason: &str| json!({"type": "DisruptionTarget", "status": "True", "reason": reason});
+    let (ahead, long_ago) = ("9000-01-01T00:00:00Z", "1970-01-01T00:00:00Z");
+    for (conditions, due, is_stuck) in [
+        (
+            json!([is("Ready", "True"), is("ContainersReady", "True")]),
+            ahead,
+            false,
+        ),
+        (
+            json!([is("Ready", "False"), is("ContainersReady", "False")]),
+            ahead,
+            false,
+        ),
+        (json!([disrupted("EvictionByEvictionAPI")]), ahead, false),
+        (
+            json!([is("Ready", "False"), is("ContainersReady", "True")]),
+            ahead,
+            true,
+        ),
+        (json!([disrupted("DeletionByTaintManager")]), ahead, true),
+        (json!([]), long_ago, true),
+    ] {
+        let pod =
+            json!({"metadata": {"deletionTimestamp": due}, "status": {"conditions": conditions}});
+        let pod: Pod = serde_json::from_value(pod).unwrap();
+        assert_eq!(status::cannot_terminate(&pod), is_stuck, "{conditions}");
+    }
+}

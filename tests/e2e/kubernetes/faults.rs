@@ -1,6 +1,10 @@
 //! A cluster that has no room, takes a pod away or cannot be reached, and a runner that dies.
 
-use std::fs;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, thread};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -92,7 +96,7 @@ fn a_stream_that_is_cut_reconnects_and_loses_nothing() {
             job.has_logged("counts", "agent/oracle.txt", line)
         });
         wire.cut();
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        thread::sleep(std::time::Duration::from_secs(1));
         wire.mend();
     }
     running.wait().expect(0);
@@ -118,7 +122,7 @@ fn a_timeout_after_a_long_cut_has_no_verdict() {
     let running = Running::start(&mut home.run_command("job", &[]));
     await_agent(&home, "slow");
     wire.cut();
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    thread::sleep(std::time::Duration::from_secs(2));
     wire.mend();
     running.wait().expect(1);
     let trial = home.space.job().trial("slow");
@@ -193,4 +197,46 @@ fn an_agent_that_keeps_killing_the_connection_gets_no_second_try() {
         "{error}"
     );
     assert_eq!(trial.detail("attempt"), 1);
+}
+
+#[test]
+#[ignore = "needs a cluster: scripts/test-kubernetes"]
+fn a_node_at_a_registrys_pull_limit_makes_the_trial_wait() {
+    let home = Namespace::new();
+    home.space.task("waits");
+    let listener = UnixListener::bind(mock_registry_socket()).unwrap();
+    static IS_LIMITED: AtomicBool = AtomicBool::new(true);
+    let serve = |mut near: UnixStream| {
+        let mut head = vec![0; 4096];
+        let length = near.read(&mut head)?;
+        let is_nodes = String::from_utf8_lossy(&head).contains("containerd/");
+        if is_nodes && IS_LIMITED.load(Ordering::SeqCst) {
+            return near.write_all(
+                b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
+            );
+        }
+        let mut far = TcpStream::connect(cluster_file("registry"))?;
+        far.write_all(&head[..length])?;
+        let (mut from, mut to) = (far.try_clone()?, near.try_clone()?);
+        thread::spawn(move || io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Both)));
+        io::copy(&mut near, &mut far).and(far.shutdown(Shutdown::Both))
+    };
+    thread::spawn(move || {
+        for near in listener.incoming().flatten() {
+            thread::spawn(move || serve(near));
+        }
+    });
+    let registry = format!("--ek=registry={}", cluster_file("mock-registry"));
+    let running = Running::start(&mut home.run_command("job", &[&registry, "-r0"]));
+    let job = home.space.job();
+    wait_until("the trial waits", || {
+        job.has_logged("waits", "trial.log", "pull limit")
+    });
+    IS_LIMITED.store(false, Ordering::SeqCst);
+    assert_has(
+        &running.wait().expect(0).stderr,
+        &["Reached the pull limit", "image_pull_secrets"],
+    );
+    assert_eq!(job.trial("waits").assert_reward(1.0).detail("attempt"), 1);
+    assert!(home.pods().is_empty());
 }

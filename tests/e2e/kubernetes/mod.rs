@@ -2,7 +2,9 @@
 
 mod faults;
 mod firewall;
+mod nodes;
 mod pods;
+mod sidecars;
 
 use std::fs;
 
@@ -23,7 +25,7 @@ fn what_a_cluster_cannot_do_is_refused_before_anything_runs() {
     space.task("plain");
     space
         .task("composed")
-        .services("services: {db: {image: BASE}}");
+        .services("services:\n  db:\n    image: BASE\n    ulimits: {nofile: 9}");
     fs::write(
         space.path("kubeconfig"),
         "users: [{name: a, user: {token: hidden-token}\n",
@@ -40,8 +42,9 @@ fn what_a_cluster_cannot_do_is_refused_before_anything_runs() {
         (
             "--dry-run",
             &[
-                "composed/environment/docker-compose.yaml",
-                "Compose",
+                "composed/environment/docker-compose.yaml:4",
+                "`ulimits` of the service db",
+                "Remove it",
                 "--skip-invalid",
             ],
         ),

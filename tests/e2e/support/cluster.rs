@@ -26,6 +26,42 @@ pub fn cluster_file(name: &str) -> String {
         .to_owned()
 }
 
+/// Where the cluster's `mock-registry` leads.
+pub fn mock_registry_socket() -> PathBuf {
+    cluster_dir().unwrap().join("state/mock-registry.sock")
+}
+
+/// A node for one test to lose. Only a job with `ON_SPOT` gets pods there.
+pub struct SpotNode {
+    pub name: String,
+    number: u8,
+}
+
+pub const ON_SPOT: &str = "--ek=tolerations=spot:NoSchedule";
+
+impl SpotNode {
+    /// Each test has a number of its own.
+    pub fn start(number: u8) -> Self {
+        let name = format!("spot-{number}");
+        let node = Self { name, number };
+        node.order("add").expect(0);
+        node
+    }
+
+    /// As scripts/lib/cluster-node.sh takes it.
+    pub fn order(&self, verb: &str) -> Ran {
+        let mut script = Command::new(checkout("scripts/lib/cluster-node.sh"));
+        let dir = cluster_dir().expect("run scripts/test-kubernetes");
+        Ran::of(script.arg(verb).arg(dir).arg(self.number.to_string()))
+    }
+}
+
+impl Drop for SpotNode {
+    fn drop(&mut self) {
+        self.order("lose");
+    }
+}
+
 /// While there is a cluster, every test's new jobs go there.
 pub(super) fn send_to_cluster(command: &mut Command, args: &[&str]) {
     let Some(dir) = cluster_dir() else {
@@ -117,6 +153,21 @@ impl Namespace {
         let pods = list["items"].as_array().unwrap().iter();
         let stays = |pod: &&Value| pod["metadata"]["deletionTimestamp"].is_null();
         pods.filter(stays).cloned().collect()
+    }
+
+    /// New pods have to go to that node. With None, the scheduler chooses again.
+    pub fn steer_to(&self, node: Option<&str>) {
+        let selector = node.map_or(String::new(), |it| format!("kubernetes.io/hostname={it}"));
+        let note = format!("scheduler.alpha.kubernetes.io/node-selector={selector}");
+        self.kubectl(&["annotate", "--overwrite", "namespace", &self.name, &note]);
+    }
+
+    /// Runs a script in the main container of a pod.
+    pub fn exec(&self, pod: &str, script: &str) -> Ran {
+        Ran::of(
+            self.admin()
+                .args(["exec", pod, "-c", "main", "--", "sh", "-c", script]),
+        )
     }
 
     /// Puts a wire between bench and the API server.

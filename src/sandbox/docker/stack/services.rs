@@ -95,7 +95,10 @@ impl Service {
         let text: String = lines.iter().map(ToString::to_string).collect();
         let trouble = with_last_lines(trouble, &text);
         Some(match emulation::is_format_error(&text) {
-            true => format!("{trouble}\nIts image may be for another processor. {}", emulation::REMEDY),
+            true => format!(
+                "{trouble}\nIts image may be for another processor. {}",
+                emulation::REMEDY
+            ),
             false => trouble,
         })
     }

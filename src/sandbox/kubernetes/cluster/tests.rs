@@ -41,7 +41,12 @@ async fn the_wait_for_a_quota_does_not_use_up_the_patience_with_failures() {
         (vec![full, failed, full, failed, made], true),
         (vec![full, failed, failed, made], false),
     ] {
-        let pods = Pods::new(scripted(answers).await, start_timeout, lease);
+        let pods = Pods::new(
+            scripted(answers).await,
+            start_timeout,
+            lease,
+            Default::default(),
+        );
         let created = pods.create("pod", &Pod::default()).await;
         assert_eq!(created.is_ok(), is_created, "{created:?}");
     }

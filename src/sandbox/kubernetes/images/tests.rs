@@ -26,7 +26,7 @@ async fn reference(registry: &Registry, name: &str, arch: &str) -> Result<String
         secrets: Default::default(),
         queued: Default::default(),
     };
-    Ok(images.reference(&images.provide(&request).await?))
+    Ok(images.published(&images.provide(&request).await?).reference)
 }
 
 fn mark_of(reference: &str, arch: &str) -> String {
