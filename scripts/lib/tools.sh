@@ -14,10 +14,19 @@ ensure_system_tools() {
   done
   have "${BENCH_TEST_CHROMIUM:-chromium}" || missing+=(chromium)
   [ "$(uname)" != Linux ] || have ip || missing+=(iproute2)
+  if [ "$(uname)" = Linux ]; then
+    have fusermount || missing+=(fuse3)
+    /usr/bin/python3 -c 'import fusepy' 2>/dev/null || missing+=(python3-fusepy)
+  fi
   compgen -G '/lib/ld-musl-*.so.1' >/dev/null || missing+=(musl)
   if [ ${#missing[@]} -gt 0 ]; then install_packages "${missing[@]}"; fi
   # Installed, the package would replace the busybox that the system boots with.
   if ! have_static_busybox; then with_lock busybox unpack_program busybox-static busybox; fi
+}
+
+# Installed, the package would start a registry that listens on every address.
+ensure_registry() {
+  if ! have docker-registry; then with_lock registry unpack_program docker-registry docker-registry; fi
 }
 
 have_static_busybox() { have busybox && ! ldd "$(command -v busybox)" 2>/dev/null | grep -q '=>'; }
@@ -42,6 +51,17 @@ unpack_program() {
   hash -r
 }
 
+# install_conda_packages WHAT PREFIX REMEDY PACKAGE...: once, from conda-forge. Hold a lock for it.
+install_conda_packages() {
+  local what=$1 prefix=$2 remedy=$3
+  if [ -e "$prefix/ready" ]; then return; fi
+  have micromamba || die "$what comes from conda-forge, and there is no micromamba" "$remedy"
+  say "Installing $what in $prefix (once)"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${@:4}" >&2
+  touch "$prefix/ready"
+}
+
 have_compose() {
   docker compose version >/dev/null 2>&1 || docker-compose version --short 2>/dev/null | grep -qv '^1\.'
 }
@@ -60,11 +80,8 @@ ensure_compose() {
 # Only Harbor needs buildx. The newest build of it reports no version, which Compose refuses.
 install_compose() {
   local prefix=$dev_cache/compose-2.33.0
-  if have_compose; then return; fi
-  say "Installing Docker Compose in $prefix (once)"
-  rm -rf "$prefix"
-  micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
-    docker-compose=2.33.0 docker-buildx=0.17.0 >&2
+  install_conda_packages "Docker Compose" "$prefix" "Install micromamba, then run this again." \
+    docker-compose=2.33.0 docker-buildx=0.17.0
   mkdir -p "$dev_cache/bin"
   ln -sf "$prefix/bin/docker-buildx" "$prefix/bin/docker-compose" "$dev_cache/bin"
   hash -r

@@ -21,7 +21,7 @@ use async_trait::async_trait;
 
 use crate::record::settings::Arch;
 use crate::text::sha256;
-pub use image::{Image, ImageError, ImageOptions, ImageRequest};
+pub use image::{Image, ImageError, ImageOptions, ImageRequest, PullLimit};
 pub use leftover::{Cleaner, Leftover, LeftoverKind};
 pub use stack::{Sidecars, Stack};
 use stream::{Firewall, GateSetup, Guest, Trust, capabilities};
@@ -56,6 +56,11 @@ pub trait Backend: Send + Sync {
     /// How long a container may wait for its turn and its image, besides the task's own time.
     fn queue_time(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// Whether a container in which only the guest runs keeps nothing from the others.
+    fn allows_spares(&self) -> bool {
+        false
     }
 
     async fn create(&self, spec: &ContainerSpec) -> Result<(), EngineError>;
@@ -98,7 +103,7 @@ pub trait Backend: Send + Sync {
 pub struct EngineInfo {
     pub address: String,
     pub version: String,
-    /// That of the images: the engine's own, unless the job asks for another platform.
+    /// The engine's own, unless the job asks for another platform. See also `Image::foreign_arch`.
     pub arch: Arch,
     /// Reached through a socket of this machine, so a stream does not drop by itself.
     pub is_local: bool,
@@ -112,7 +117,7 @@ pub enum Libc {
     Musl,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ContainerSpec {
     /// Unique on the engine, and made of `[a-zA-Z0-9_.-]`.
     pub name: String,
@@ -164,7 +169,7 @@ impl Network {
 }
 
 /// Host files that containers see read-only. They are copied to each engine once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Payload {
     /// Made of `[a-z0-9-]`.
     pub name: String,
@@ -226,6 +231,9 @@ pub enum EngineError {
     Refused(String),
     #[error("{1}")]
     Pod(PodFault, String),
+    /// A registry gives no more images for now. The trial waits, and then asks again.
+    #[error(transparent)]
+    PullLimit(PullLimit),
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -251,6 +259,8 @@ pub enum PodFault {
         written_mb: Option<u64>,
     },
     Unreachable,
+    /// Its node has stopped reporting, or was taken out of service.
+    NodeLost,
     /// The container itself kept the runner out.
     Severed,
 }

@@ -11,6 +11,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::environment::images::{ImagePins, Prefetches};
+use super::environment::removals::Removals;
+use super::environment::spares::Spares;
 use super::{Failure, Result};
 use crate::agent::{Agent, Bridge};
 use crate::model::{Budget, Prices};
@@ -21,7 +23,7 @@ use crate::record::trial::{Phase, TrialResult};
 use crate::relay::egress::Egress;
 use crate::relay::gateway::Gateway;
 use crate::relay::search::Search;
-use crate::sandbox::{Backend, Image, Libc};
+use crate::sandbox::{Backend, Image, Libc, PullLimit};
 use crate::secrets::Secrets;
 use crate::task::{self, ImageSource, Task};
 use crate::treatment::Treatment;
@@ -44,6 +46,8 @@ pub struct Context {
     pub known_libcs: Mutex<HashMap<String, Libc>>,
     pub prefetches: Prefetches,
     pub image_pins: ImagePins,
+    pub spares: Spares,
+    pub removals: Arc<Removals>,
 }
 
 pub struct Assignment<'a> {
@@ -96,8 +100,19 @@ pub struct ReadyAgent {
 
 #[derive(Clone, Debug)]
 pub enum Signal {
-    Phase { trial: String, phase: Phase },
-    Notice { text: String },
+    Phase {
+        trial: String,
+        phase: Phase,
+    },
+    Notice {
+        text: String,
+    },
+    /// The trial needs no slot until it is woken. Dropping `wake` interrupts it.
+    Paused {
+        trial: String,
+        limit: PullLimit,
+        wake: UnboundedSender<()>,
+    },
 }
 
 /// The two stages of stopping a job.

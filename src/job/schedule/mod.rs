@@ -3,6 +3,7 @@
 mod admission;
 mod image_use;
 mod look_ahead;
+mod pull_limit;
 mod worker;
 
 use std::collections::VecDeque;
@@ -27,9 +28,10 @@ use crate::record::row::Row;
 use crate::record::trial::Phase;
 use crate::record::trial::Rewards;
 use crate::record::{self, RESULT_FILE};
+use crate::runtimes;
 use crate::sandbox::Image;
 use crate::task::ImageSource;
-use crate::trial::{FinishedTrial, Interrupt, Signal};
+use crate::trial::{self, FinishedTrial, Interrupt, Signal};
 use crate::units::count;
 
 /// This many trials in a row that end with the same general fault halt the job.
@@ -58,6 +60,7 @@ struct Dispatcher<'a> {
     streak: Option<(ErrorKind, usize)>,
     admission: Admission,
     look_ahead: LookAhead,
+    waiting: pull_limit::Waiting,
     image_use: ImageUse,
     removals: JoinSet<()>,
 }
@@ -84,7 +87,7 @@ impl Job {
         let (mut summary_due, mut summary_pause) = (None, dispatcher.refresh_summary());
         loop {
             dispatcher.fill_slots();
-            if dispatcher.running.is_empty() {
+            if dispatcher.running.is_empty() && dispatcher.waiting.work.is_empty() {
                 break;
             }
             tokio::select! {
@@ -102,6 +105,10 @@ impl Job {
                     }
                     summary_due.get_or_insert(Instant::now() + summary_pause);
                 }
+                Some(news) = dispatcher.waiting.work.join_next() => match news {
+                    Ok(news) => dispatcher.on_news(news),
+                    Err(panic) => dispatcher.halt(format!("a trial met a bug in bench: {panic}")),
+                },
                 Some(made) = dispatcher.look_ahead.work.join_next() => dispatcher.on_early_image(made.ok().flatten()),
                 () = tokio::time::sleep_until(summary_due.unwrap_or_else(Instant::now)), if summary_due.is_some() => {
                     summary_due = None;
@@ -160,6 +167,7 @@ impl<'a> Dispatcher<'a> {
             progress,
             halted: None,
             streak: None,
+            waiting: Default::default(),
             image_use,
             removals: JoinSet::new(),
         }
@@ -193,7 +201,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn fill_slots(&mut self) {
-        while self.running.len() < self.job().plan.settings.n_concurrent
+        self.release_paused();
+        while self.waiting.slots_taken(self.running.len()) < self.job().plan.settings.n_concurrent
             && let Some(&index) = self.queue.front()
         {
             self.check_spending();
@@ -201,11 +210,14 @@ impl<'a> Dispatcher<'a> {
                 break;
             }
             self.queue.pop_front();
+            if self.diverts(index) {
+                continue;
+            }
             let worker = self.worker.clone();
-            self.running
-                .spawn(async move { (index, worker.run(index).await) });
+            let trial = async move { (index, worker.run(index).await) };
+            self.running.spawn_on(trial, &runtimes::for_trial(index));
         }
-        self.look_ahead.advance(&self.worker, self.queue.len());
+        self.look_ahead.advance(&self.worker, &self.queue);
     }
 
     fn admit(&mut self, index: usize) -> bool {
@@ -240,7 +252,7 @@ impl<'a> Dispatcher<'a> {
 
     fn halt(&mut self, reason: String) {
         self.no_more_tries().cancel();
-        if !self.queue.is_empty() {
+        if !self.queue.is_empty() || !self.waiting.work.is_empty() {
             self.announce_halt(reason);
         }
     }
@@ -261,6 +273,7 @@ impl<'a> Dispatcher<'a> {
                     phase,
                 });
             }
+            Signal::Paused { trial, limit, wake } => self.on_pause(&trial, limit, wake),
             Signal::Notice { text } => self.emit(&Event::Notice(text)),
         }
     }
@@ -320,6 +333,7 @@ impl<'a> Dispatcher<'a> {
         for image in images {
             let worker = self.worker.clone();
             self.removals.spawn(async move {
+                worker.context.removals.finish().await;
                 if let Err(error) = worker.job.backend.remove_image(&image).await {
                     worker
                         .job
@@ -368,6 +382,7 @@ impl<'a> Dispatcher<'a> {
 
     async fn finish(mut self) -> Finished {
         self.look_ahead.work.abort_all();
+        trial::discard_spares(&self.worker.context).await;
         while let Some(made) = self.look_ahead.work.join_next().await {
             self.on_early_image(made.ok().flatten());
         }
@@ -375,10 +390,11 @@ impl<'a> Dispatcher<'a> {
         self.remove_images(unused);
         std::mem::take(&mut self.removals).join_all().await;
         // A step that was cut may have been in the middle of creating a container.
-        if self.rows.iter().any(|row| {
+        let was_cut = self.rows.iter().any(|row| {
             row.as_ref()
                 .is_none_or(|row| row.is_resumable() || row.attempt > 1)
-        }) {
+        });
+        if !self.worker.context.removals.finish().await || was_cut {
             self.sweep().await;
         }
         Finished {

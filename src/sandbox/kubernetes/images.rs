@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::registry::Repository;
+use super::registry::{Published, Repository};
 use crate::sandbox::image::builder::{Builder, ConnectBuilder};
 use crate::sandbox::image::log::{Log, Sink, sink_for};
 use crate::sandbox::image::once::OncePerKey;
@@ -24,7 +24,7 @@ pub struct Images {
     found: Arc<OncePerKey<ImageName, Image>>,
     pushed: Arc<OncePerKey<String, ()>>,
     /// By the image's id.
-    references: Mutex<HashMap<String, String>>,
+    published: Mutex<HashMap<String, Published>>,
 }
 
 impl Images {
@@ -42,13 +42,16 @@ impl Images {
             engine: OnceCell::new(),
             found: Arc::default(),
             pushed: Arc::default(),
-            references: Mutex::default(),
+            published: Mutex::default(),
         }
     }
 
-    pub fn reference(&self, image: &Image) -> String {
-        let known = self.references.lock().get(&image.id).cloned();
-        known.unwrap_or_else(|| image.name.clone())
+    pub fn published(&self, image: &Image) -> Published {
+        let known = self.published.lock().get(&image.id).cloned();
+        known.unwrap_or_else(|| Published {
+            reference: image.name.clone(),
+            ..Published::default()
+        })
     }
 
     async fn engine(&self) -> Result<&dyn Builder, EngineError> {
@@ -89,40 +92,51 @@ impl Images {
             Ok(engine) => engine.local(name).await?,
             Err(_) => None,
         };
-        let image = match local {
-            Some(local) if !local.is_published => local.image,
-            local => match (self.look_up(name, log).await, local) {
-                (Err(ImageError::NotFound(_)), Some(local)) => local.image,
-                (found, _) => return found,
-            },
+        let Some(local) = local else {
+            return self.look_up(name, log).await;
         };
-        self.publish(image, log.sink()).await
+        if let Some(copy) = &local.copy
+            && let Ok(published) = self.look_up(copy, log).await
+        {
+            return Ok(published);
+        }
+        self.publish(local.image, log.sink()).await
     }
 
     async fn look_up(&self, name: &ImageName, log: &Log) -> Result<Image, ImageError> {
         let repository = self.own.sibling(name)?;
-        let Some((reference, image)) = repository.image(name.version(), self.arch, log).await?
-        else {
+        let limits = &self.options.pull_limits;
+        limits.check(&name.registry)?;
+        let found = match repository.image(name.version(), self.arch, log).await {
+            Ok(found) => found,
+            Err(error) => return Err(limits.recognise(error, Some(name)).await),
+        };
+        limits.note_pull(&name.registry);
+        let Some((published, image)) = found else {
             return Err(ImageError::NotFound(format!(
                 "there is no image {name}\n  Check the name, or name another image with --image-map."
             )));
         };
-        self.references.lock().insert(image.id.clone(), reference);
+        self.published.lock().insert(image.id.clone(), published);
         Ok(image)
     }
 
     async fn publish(self: &Arc<Self>, image: Image, sink: Sink) -> Result<Image, ImageError> {
-        let (this, id) = (self.clone(), image.id.clone());
+        let (this, id, local) = (self.clone(), image.id.clone(), image.clone());
         let push = |log: Arc<Log>| async move {
-            let tag = format!("task-{}", id.trim_start_matches("sha256:"));
+            let mut tag = format!("task-{}", id.trim_start_matches("sha256:"));
+            // In the containerd store, all variants of an image have one id.
+            if this.arch != Arch::X86_64 {
+                tag = format!("{tag}-{}", this.arch.image_name());
+            }
             let mut found = this.own.image(&tag, this.arch, &log).await?;
             if found.is_none() {
                 let engine = this.engine().await?;
-                engine.push(&id, &this.own.tagged(&tag)?, &log).await?;
+                engine.push(&local, &this.own.tagged(&tag)?, &log).await?;
                 found = this.own.image(&tag, this.arch, &log).await?;
             }
             let lost = || ImageError::Registry(format!("the registry has lost the tag {tag}"));
-            this.references.lock().insert(id, found.ok_or_else(lost)?.0);
+            this.published.lock().insert(id, found.ok_or_else(lost)?.0);
             Ok(())
         };
         self.pushed.join(image.id.clone(), sink, push).await?;
@@ -137,3 +151,6 @@ impl Images {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

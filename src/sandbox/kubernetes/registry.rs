@@ -1,6 +1,5 @@
 //! Just enough of the OCI distribution API to read an image's settings and to push a small image.
 
-mod client;
 #[cfg(test)]
 mod tests;
 
@@ -13,16 +12,9 @@ use tempfile::TempPath;
 
 use crate::sandbox::image::ImageName;
 use crate::sandbox::image::log::Log;
+pub use crate::sandbox::image::registry::OCI_MANIFEST;
+use crate::sandbox::image::registry::{Client, MANIFESTS};
 use crate::sandbox::{Arch, Image, ImageError};
-use client::Client;
-
-pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-const MANIFESTS: [&str; 4] = [
-    OCI_MANIFEST,
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-];
 
 pub struct Repository {
     name: ImageName,
@@ -34,6 +26,16 @@ pub struct Blob {
     pub path: TempPath,
     pub digest: String,
     pub size: u64,
+}
+
+/// What a cluster needs of an image, beyond what any backend does.
+#[derive(Clone, Debug, Default)]
+pub struct Published {
+    /// By digest.
+    pub reference: String,
+    /// Its CMD.
+    pub command: Vec<String>,
+    pub healthcheck: serde_json::Value,
 }
 
 /// That of one image, or an index of several.
@@ -71,7 +73,9 @@ struct Settings {
     user: Option<String>,
     working_dir: Option<String>,
     entrypoint: Option<Vec<String>>,
+    cmd: Option<Vec<String>>,
     env: Option<Vec<String>>,
+    healthcheck: Option<serde_json::Value>,
 }
 
 pub fn digest_of(hash: Sha256) -> String {
@@ -107,13 +111,13 @@ impl Repository {
         format!("{}@{digest}", self.name.repository())
     }
 
-    /// The image with that tag or digest, and its reference by digest. No layer is fetched.
+    /// The image with that tag or digest. No layer is fetched.
     pub async fn image(
         &self,
         version: &str,
         arch: Arch,
         log: &Log,
-    ) -> Result<Option<(String, Image)>, ImageError> {
+    ) -> Result<Option<(Published, Image)>, ImageError> {
         let Some((mut digest, mut manifest)) =
             self.read::<Manifest>("manifests", version, log).await?
         else {
@@ -140,6 +144,7 @@ impl Repository {
         let image = Image {
             name,
             id,
+            foreign_arch: None,
             bases: Default::default(),
             user: settings.user.filter(|user| !user.is_empty()),
             workdir: settings.working_dir.filter(|dir| !dir.is_empty()),
@@ -147,7 +152,12 @@ impl Repository {
             command: None,
             env: settings.env.unwrap_or_default(),
         };
-        Ok(Some((self.reference(&digest), image)))
+        let published = Published {
+            reference: self.reference(&digest),
+            command: settings.cmd.unwrap_or_default(),
+            healthcheck: settings.healthcheck.unwrap_or_default(),
+        };
+        Ok(Some((published, image)))
     }
 
     /// A JSON document, with its digest.
