@@ -11,6 +11,7 @@ mod destination;
 mod fetch;
 mod input;
 mod job;
+mod json;
 mod model;
 mod plan;
 mod policy;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::new_job::{of_tasks, sort_out};
 use super::resume::find_again;
-use super::{Draft, Inputs, JobOptions, Standing, Target, Treatments, agents, checks, cluster};
+use super::{Draft, Inputs, JobOptions, Target, Treatments, agents, checks, cluster};
 use crate::input::unreadable;
 use crate::model::Prices;
 use crate::problem::{Problem, Refusal};
@@ -50,21 +50,17 @@ pub fn enter_trial(trial_dir: &Path, options: JobOptions) -> Result<Draft, Refus
         settings,
         ..of_tasks(&mut sorted, &path, old.parts, None)?
     };
+    let target = Target::new(options.jobs_dir(), None)?;
+    let inputs = Inputs {
+        tasks: sorted.tasks.into_iter().enumerate().collect(),
+        agents: resolved.agents,
+        treatments: Treatments::default(),
+        prices: Arc::new(Prices::load(None)?),
+    };
+    let (host_use, typed_secrets) = (sorted.host_use, resolved.typed_secrets);
     Ok(Draft {
-        standing: Standing::at_start(1),
-        plan,
-        target: Target::new(options.jobs_dir(), None)?,
-        inputs: Inputs {
-            tasks: sorted.tasks.into_iter().enumerate().collect(),
-            agents: resolved.agents,
-            treatments: Treatments::default(),
-            prices: Arc::new(Prices::load(None)?),
-        },
-        host_use: sorted.host_use,
-        typed_secrets: resolved.typed_secrets,
-        must_fit_engine: true,
-        supplied: None,
         warnings: Vec::from_iter(warning),
+        ..Draft::new(plan, target, inputs, host_use, typed_secrets, false)
     })
 }
 

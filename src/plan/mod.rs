@@ -13,6 +13,7 @@ mod equipment;
 mod grow;
 mod layout;
 mod limits;
+mod matched;
 mod mended;
 mod mounts;
 mod new_job;
@@ -99,12 +100,30 @@ pub struct Supplied {
 /// Gives a task's artifacts: each an absolute `source` of the task's, with the file's content.
 pub type Supplier = Box<dyn Fn(&Task) -> io::Result<Vec<(String, Vec<u8>)>> + Send + Sync>;
 
-impl Standing {
-    fn at_start(n_trials: usize) -> Self {
+impl Draft {
+    /// For a job that has not begun, with no supplied work and no warnings.
+    fn new(
+        plan: Plan,
+        target: Target,
+        inputs: Inputs,
+        host_use: HostUse,
+        typed_secrets: BTreeMap<String, String>,
+        skip_invalid: bool,
+    ) -> Self {
         Self {
-            rows: vec![None; n_trials],
-            image_pins: BTreeMap::new(),
-            pending: (0..n_trials).collect(),
+            standing: Standing {
+                rows: vec![None; plan.trials.len()],
+                image_pins: BTreeMap::new(),
+                pending: (0..plan.trials.len()).collect(),
+            },
+            plan,
+            target,
+            inputs,
+            host_use,
+            typed_secrets,
+            must_fit_engine: !skip_invalid,
+            supplied: None,
+            warnings: Vec::new(),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::checks::{self, HostUse};
 use super::layout::lay_out;
 use super::overrides::{apply_to_all, withhold_secrets};
 use super::parts::{self, path_below};
-use super::{Draft, Inputs, JobOptions, Standing, Supplied, Target, Treatments};
+use super::{Draft, Inputs, JobOptions, Supplied, Target, Treatments};
 use super::{cluster, equipment, limits};
 use crate::input::unreadable;
 use crate::model::Prices;
@@ -108,18 +108,19 @@ pub fn new_job(options: JobOptions, purpose: Purpose) -> Result<Draft, Refusal> 
     limits::check_cost_limits(&plan, &inputs)?;
     host_use.add(options.of_files);
     Ok(Draft {
-        standing: Standing::at_start(plan.trials.len()),
-        plan,
-        target,
-        inputs,
-        host_use,
-        typed_secrets,
-        must_fit_engine: !options.skip_invalid,
         supplied: match purpose {
             Purpose::Grade(supplied) => Some(supplied),
             Purpose::Run | Purpose::Shell => None,
         },
         warnings,
+        ..Draft::new(
+            plan,
+            target,
+            inputs,
+            host_use,
+            typed_secrets,
+            options.skip_invalid,
+        )
     })
 }
 

@@ -1,13 +1,14 @@
 //! Plans a job that grades another job's saved work with today's tests.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::matched::Matched;
 use super::new_job::{of_tasks, sort_out};
 use super::parts::path_below;
 use super::resume::find_again;
-use super::{Draft, Inputs, JobOptions, Standing, Target, Treatments, checks, cluster};
+use super::{Draft, Inputs, JobOptions, Target, Treatments, checks, cluster};
 use crate::fetch::Store;
 use crate::input::unreadable;
 use crate::model::Prices;
@@ -54,16 +55,15 @@ pub fn regrade(job_dir: &Path, options: JobOptions) -> Result<Draft, Refusal> {
     })?;
     sorted.skipped.append(&mut old.skipped);
 
-    let today: HashMap<_, _> = (sorted.tasks.iter().enumerate())
-        .map(|(index, task)| (path_below(root, &task.dir), index))
-        .collect();
-    let again = |trial: &PlannedTrial| {
-        Some(PlannedTrial {
-            task: *today.get(&old.tasks[trial.task].path)?,
-            regrade_of: Some(job_dir.join(&trial.name)),
-            ..trial.clone()
-        })
+    let again = |trial: PlannedTrial| PlannedTrial {
+        regrade_of: Some(job_dir.join(&trial.name)),
+        ..trial
     };
+    let trials = Vec::from_iter(
+        Matched::new(&old, root, &sorted.tasks)
+            .trials(&old)
+            .map(again),
+    );
     let beside = || job_dir.parent().unwrap_or(&job_dir).to_owned();
     let jobs_dir = (options.jobs_dir.as_ref()).map_or_else(beside, |dir| dir.path());
     let target = Target::new(jobs_dir, options.job_name.as_deref())?;
@@ -76,7 +76,7 @@ pub fn regrade(job_dir: &Path, options: JobOptions) -> Result<Draft, Refusal> {
         (sample.splits.iter_mut()).for_each(|split| split.shards.clear());
     }
     let given_now = Vec::from_iter(sorted.tasks.iter().map(|task| task.agent_checksum().ok()));
-    for trial in old.trials.iter().filter_map(again) {
+    for trial in &trials {
         let given = trial::agent_checksum_of(&job_dir.join(&trial.name));
         if let Some(given) = given.filter(|it| Some(it) != given_now[trial.task].as_ref()) {
             let name = sorted.tasks[trial.task].name.clone();
@@ -96,26 +96,29 @@ pub fn regrade(job_dir: &Path, options: JobOptions) -> Result<Draft, Refusal> {
     let plan = Plan {
         sample,
         origins: old.origins,
-        trials: old.trials.iter().filter_map(again).collect(),
+        trials,
         agents: old.agents,
         replay: old.replay,
         settings,
         ..of_tasks(&mut sorted, &path, old.parts, options.job_name)?
     };
+    let warnings = Vec::from_iter(sorted.tasks.iter().flat_map(|task| task.warnings.clone()));
+    let inputs = Inputs {
+        tasks: sorted.tasks.into_iter().enumerate().collect(),
+        agents: Vec::new(),
+        treatments: Treatments::default(),
+        prices: Arc::new(Prices::load(None)?),
+    };
+    let (host_use, typed_secrets) = (sorted.host_use, BTreeMap::new());
     Ok(Draft {
-        standing: Standing::at_start(plan.trials.len()),
-        plan,
-        target,
-        warnings: (sorted.tasks.iter().flat_map(|task| task.warnings.clone())).collect(),
-        inputs: Inputs {
-            tasks: sorted.tasks.into_iter().enumerate().collect(),
-            agents: Vec::new(),
-            treatments: Treatments::default(),
-            prices: Arc::new(Prices::load(None)?),
-        },
-        host_use: sorted.host_use,
-        typed_secrets: BTreeMap::new(),
-        must_fit_engine: !options.skip_invalid,
-        supplied: None,
+        warnings,
+        ..Draft::new(
+            plan,
+            target,
+            inputs,
+            host_use,
+            typed_secrets,
+            options.skip_invalid,
+        )
     })
 }

@@ -1,16 +1,16 @@
 //! Plans a job that plays another's recordings: a replay, or a fork that then goes on live.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::checks::{self, HostUse};
+use super::matched::Matched;
 use super::new_job::{of_tasks, sort_out};
 use super::overrides::apply_to_all;
-use super::parts::path_below;
 use super::resume::find_again;
 use super::settings::plain;
-use super::{Draft, Inputs, JobOptions, Standing, Target, Treatments};
+use super::{Draft, Inputs, JobOptions, Target, Treatments};
 use super::{addresses, agents, cluster, equipment, limits};
 use crate::agent::Agent;
 use crate::fetch::Store;
@@ -72,18 +72,13 @@ pub fn replay(mut replay: ReplayPlan, options: JobOptions) -> Result<Draft, Refu
         checks::check(task, &modes, &settings.network)
     })?;
     let root = task::task_dir(&path);
-    let today: HashMap<_, _> = (sorted.tasks.iter().enumerate())
-        .map(|(index, task)| (path_below(root, &task.dir), index))
-        .collect();
-    let again = |trial: &PlannedTrial| {
-        Some(PlannedTrial {
-            task: *today.get(&old.tasks[trial.task].path)?,
-            regrade_of: None,
-            replay_of: Some(job_dir.join(&trial.name)),
-            ..trial.clone()
-        })
+    let matched = Matched::new(&old, root, &sorted.tasks);
+    let again = |trial: PlannedTrial| PlannedTrial {
+        regrade_of: None,
+        replay_of: Some(job_dir.join(&trial.name)),
+        ..trial
     };
-    let mut trials = Vec::from_iter(old.trials.iter().filter_map(again));
+    let mut trials = Vec::from_iter(matched.trials(&old).map(again));
     if let Some(at) = at {
         let (source, task) = (trials.swap_remove(0), &sorted.tasks[0]);
         let dir = job_dir.join(&source.name);
@@ -101,7 +96,7 @@ pub fn replay(mut replay: ReplayPlan, options: JobOptions) -> Result<Draft, Refu
     }
 
     let mut warnings = Vec::from_iter(sorted.tasks.iter().flat_map(|task| task.warnings.clone()));
-    warnings.extend(changed_tasks(&old, &today, &sorted.tasks)?);
+    warnings.extend(changed_tasks(&old, &matched, &sorted.tasks)?);
     host_use.add(std::mem::take(&mut sorted.host_use));
     sorted.skipped.append(&mut old.skipped);
     let beside = || job_dir.parent().unwrap_or(&job_dir).to_owned();
@@ -137,15 +132,15 @@ pub fn replay(mut replay: ReplayPlan, options: JobOptions) -> Result<Draft, Refu
     };
     limits::check_cost_limits(&plan, &inputs)?;
     Ok(Draft {
-        standing: Standing::at_start(plan.trials.len()),
-        plan,
-        target,
-        inputs,
-        host_use,
-        typed_secrets,
-        must_fit_engine: !options.skip_invalid,
-        supplied: None,
         warnings,
+        ..Draft::new(
+            plan,
+            target,
+            inputs,
+            host_use,
+            typed_secrets,
+            options.skip_invalid,
+        )
     })
 }
 
@@ -349,12 +344,12 @@ fn find_tasks(old: &mut Plan, options: &JobOptions) -> Result<(PathBuf, Vec<Foun
 
 fn changed_tasks(
     old: &Plan,
-    today: &HashMap<String, usize>,
+    matched: &Matched,
     tasks: &[Task],
 ) -> Result<Option<Problem>, Problem> {
     let mut names = Vec::new();
-    for planned in &old.tasks {
-        if let Some(index) = today.get(&planned.path)
+    for (planned, index) in old.tasks.iter().zip(&matched.today) {
+        if let Some(index) = index
             && Some(checks::checksum(&tasks[*index])?) != planned.checksum
         {
             names.push(planned.name.clone());

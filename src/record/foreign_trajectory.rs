@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::trajectory::Trajectory;
+use crate::json::items_mut;
 use crate::{density, input};
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -32,7 +33,7 @@ impl Trajectory {
 }
 
 fn simplify(trajectory: &mut Value) {
-    for step in items(trajectory, "/steps") {
+    for step in trajectory.get_mut("steps").into_iter().flat_map(items_mut) {
         as_text(step, "message");
         let is_bad_time = |time: &Value| {
             time.as_str()
@@ -41,7 +42,8 @@ fn simplify(trajectory: &mut Value) {
         if let Some(time) = step.get_mut("timestamp").filter(|time| is_bad_time(time)) {
             time.take();
         }
-        for result in items(step, "/observation/results") {
+        let results = step.pointer_mut("/observation/results");
+        for result in results.into_iter().flat_map(items_mut) {
             as_text(result, "content");
             if let Some(Value::Array(references)) = result.get_mut("subagent_trajectory_ref") {
                 references.retain(|it| {
@@ -53,16 +55,9 @@ fn simplify(trajectory: &mut Value) {
         step.get_mut("metrics").into_iter().for_each(drop_nulls);
         drop_nulls(step);
     }
-    items(trajectory, "/subagent_trajectories").for_each(simplify);
+    let subagents = trajectory.get_mut("subagent_trajectories");
+    subagents.into_iter().flat_map(items_mut).for_each(simplify);
     drop_nulls(trajectory);
-}
-
-fn items<'a>(parent: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    (parent
-        .pointer_mut(list)
-        .and_then(Value::as_array_mut)
-        .into_iter())
-    .flatten()
 }
 
 fn as_text(parent: &mut Value, key: &str) {

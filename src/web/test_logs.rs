@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::analysis::jobs::result::TrialResult;
+use crate::json::items_mut;
 use crate::record::RESULT_FILE;
 use crate::text::CUT_MARK;
 
@@ -20,7 +21,7 @@ pub fn leave_out(page: &mut Value, result: Option<&TrialResult>) {
     let mut have_begun = result.is_none_or(|result| {
         result.verifier.is_some() || result.step_results.iter().any(|it| it.verifier.is_some())
     });
-    for part in items(&mut page["parts"]) {
+    for part in items_mut(&mut page["parts"]) {
         have_begun |= !part["test_log"].take().is_null();
     }
     page["failure"] = Value::Null;
@@ -33,12 +34,12 @@ pub fn leave_out(page: &mut Value, result: Option<&TrialResult>) {
     if !error.is_empty() && !AGENT_ERRORS.iter().any(|start| error.starts_with(start)) {
         page["error_message"] = MARK.into();
     }
-    for flag in items(&mut page["flags"]) {
+    for flag in items_mut(&mut page["flags"]) {
         if !EARLY_PHASES.iter().any(|phase| flag["phase"] == *phase) {
             flag["detail"] = MARK.into();
         }
     }
-    for finding in items(&mut page["audit"]["findings"]) {
+    for finding in items_mut(&mut page["audit"]["findings"]) {
         // These repeat a flag's detail.
         if finding["file"] == RESULT_FILE {
             finding["evidence"] = MARK.into();
@@ -47,10 +48,6 @@ pub fn leave_out(page: &mut Value, result: Option<&TrialResult>) {
     if let Some(log) = page["log"].as_str() {
         page["log"] = format!("{}{MARK}\n", before_the_tests(log)).into();
     }
-}
-
-fn items(list: &mut Value) -> impl Iterator<Item = &mut Value> {
-    list.as_array_mut().into_iter().flatten()
 }
 
 /// Empty for Harbor's log, which does not say where they begin, and for one that is cut before that.

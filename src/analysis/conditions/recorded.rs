@@ -226,13 +226,13 @@ pub fn flatten(name: &str, value: &Value, settings: &mut Settings) {
                 items.sort_unstable();
                 items.dedup();
             }
-            Vec::from_iter(items.into_iter().map(without_login)).join(" ")
+            Vec::from_iter(items.into_iter().map(without_login_or_query)).join(" ")
         }
         Value::Array(items) => {
             let numbered = items.iter().zip(1_usize..);
             return numbered.for_each(|(item, n)| flatten(&below(&n.to_string()), item, settings));
         }
-        Value::String(text) => without_login(text),
+        Value::String(text) => without_login_or_query(text),
         // So that 2 is 2.0.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or(0.0).to_string(),
         other => other.to_string(),
@@ -243,7 +243,8 @@ pub fn flatten(name: &str, value: &Value, settings: &mut Settings) {
     }
 }
 
-fn without_login(text: &str) -> String {
+/// For a URL of any scheme. Other text stays as it is.
+fn without_login_or_query(text: &str) -> String {
     let url = (text.contains("://")).then(|| reqwest::Url::parse(text).ok());
     let Some(mut url) = url.flatten().filter(|_| text.contains(['@', '?'])) else {
         return text.to_owned();

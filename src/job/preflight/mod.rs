@@ -178,8 +178,9 @@ fn store(
         if is_new || planned.digest.is_none() {
             let read = task.checksum_and_digest();
             let (checksum, digest) = read.map_err(|error| unreadable(&task.dir, error))?;
-            planned.checksum.take_if(|_| is_new);
-            planned.checksum.get_or_insert(checksum);
+            if is_new || planned.checksum.is_none() {
+                planned.checksum = Some(checksum);
+            }
             planned.digest = Some(digest);
         }
     }
