@@ -24,7 +24,7 @@ use crate::record::plan::Plan;
 use crate::relay::search::Search;
 use crate::sandbox::Backend;
 use crate::secrets::Secrets;
-use crate::trial::ReadyAgent;
+use crate::trial::{ContextPins, ReadyAgent};
 
 /// A job that is on disk and ready to run.
 pub struct Job {
@@ -37,6 +37,7 @@ pub struct Job {
     ready: BTreeMap<usize, ReadyAgent>,
     search: Option<Arc<Search>>,
     secrets: Secrets,
+    context_pins: Arc<ContextPins>,
     is_resumed: bool,
 }
 

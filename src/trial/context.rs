@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
+use super::environment::context_pins::ContextPins;
 use super::environment::images::{ImagePins, Prefetches};
 use super::environment::removals::Removals;
 use super::environment::spares::Spares;
@@ -45,6 +46,7 @@ pub struct Context {
     /// By id, the images whose C library turned out not to be the one that was tried first.
     pub known_libcs: Mutex<HashMap<String, Libc>>,
     pub prefetches: Prefetches,
+    pub context_pins: Arc<ContextPins>,
     pub image_pins: ImagePins,
     pub spares: Spares,
     pub removals: Arc<Removals>,

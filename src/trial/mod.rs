@@ -25,6 +25,7 @@ pub use self::context::{
 };
 use self::context::{unless, winding_down};
 use self::environment::container::{Container, Purpose};
+pub use self::environment::context_pins::ContextPins;
 pub use self::environment::images::{ImagePins, Obtained};
 pub use self::environment::removals::Removals;
 use self::environment::resources::Resources;

@@ -66,20 +66,35 @@ fn a_build_context_is_read_once_and_once_more_to_be_built() {
 }
 
 #[test]
-fn an_edit_in_mid_job_that_keeps_size_and_time_leaves_no_verdict() {
+fn an_edit_in_mid_job_is_noticed_and_reaches_no_trial_after_it_is_undone() {
     let space = Workspace::new();
-    let wait = "echo waiting; until [ -e /tmp/go ]; do sleep 0.1; done";
-    let task = space.task("edited").solution(wait);
-    let data = task.dir.join("tests/data");
-    fs::write(&data, vec![0; 2 << 20]).unwrap();
-    let (running, job) = (Running::start(&mut space.run_command(&[])), space.job());
-    wait_until("the agent runs", || {
-        job.has_logged("edited", "agent/oracle.txt", "waiting")
-    });
-    overwrite(&data, 1);
-    for container in job.containers(&[]) {
-        docker(&["exec", &container, "touch", "/tmp/go"]);
+    let wait = "echo waiting; until [ -e /tmp/go ]; do sleep 0.1; done; echo done > answer.txt";
+    space.task("a-pause").solution(wait);
+    let task = (space.task("edited").built("COPY data /data", ""))
+        .file("environment/data", vec![b'a'; 2 << 20])
+        .passes_if("[ $(head -c1 /data) = a ]");
+    let mut run = space.run_command(&["-k2", "-n1", "--look-ahead=0"]);
+    let (running, job) = (Running::start(&mut run), space.job());
+    // Each attempt at the task follows a pause.
+    for (n_pauses, byte) in [(1, b'b'), (2, b'a')] {
+        wait_until("the agent waits", || {
+            let dirs = fs::read_dir(&job.dir).into_iter().flatten().flatten();
+            let logs = dirs.flat_map(|dir| fs::read_to_string(dir.path().join("agent/oracle.txt")));
+            logs.filter(|log| log.contains("waiting")).count() == n_pauses
+        });
+        overwrite(&task.dir.join("environment/data"), byte);
+        for container in job.containers(&[]) {
+            // An earlier trial's may be on its way out.
+            Ran::of(
+                space
+                    .command("docker")
+                    .args(["exec", &container, "touch", "/tmp/go"]),
+            );
+        }
     }
     running.wait().expect(1);
-    (job.trial("edited")).assert_error("TaskChangedError", &["Restore them"]);
+    let (passed, failed): (Vec<_>, Vec<_>) =
+        (job.trials().into_iter()).partition(|trial| trial.reward() == Some(1.0));
+    assert_eq!((passed.len(), failed.len()), (3, 1));
+    failed[0].assert_error("TaskChangedError", &["Restore them"]);
 }

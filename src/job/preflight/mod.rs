@@ -24,11 +24,10 @@ use crate::record::plan::Plan;
 use crate::record::settings::BackendChoice;
 use crate::relay::gateway::Gateway;
 use crate::relay::search::Search;
-use crate::sandbox::docker::read_build_context;
 use crate::sandbox::{Backend, ImageOptions};
 use crate::secrets::Secrets;
 use crate::task::{Mount, MountKind, Task};
-use crate::trial::{self, ReadyAgent, host_variable};
+use crate::trial::{self, ContextPins, ReadyAgent, host_variable};
 
 impl Job {
     /// The user has agreed to what the draft asks of this machine.
@@ -62,9 +61,8 @@ impl Job {
             search.as_deref(),
             &draft.host_use,
         );
-        if !is_resumed {
-            read_build_contexts(&plan, &draft.inputs, &*backend);
-        }
+        let arch = backend.engine().arch;
+        let context_pins = Arc::new(ContextPins::read(&plan, draft.inputs.tasks.values(), arch));
         let (plan, dir) = store(plan, draft.target, &draft.inputs, draft.supplied)?;
         Ok(Self {
             plan: Arc::new(plan),
@@ -75,6 +73,7 @@ impl Job {
             ready,
             search,
             secrets: Secrets::new(secrets).with_names(named),
+            context_pins,
             is_resumed,
         })
     }
@@ -153,16 +152,6 @@ fn pin(
     plan.host_variables = union(plan.host_variables, agreed.variables.iter());
     plan.host_grants = union(plan.host_grants, agreed.grants.keys());
     plan
-}
-
-/// The checksums then need no read of those files.
-fn read_build_contexts(plan: &Plan, inputs: &Inputs, backend: &dyn Backend) {
-    let (settings, arch) = (&plan.settings, backend.engine().arch.image_name());
-    for task in inputs.tasks.values() {
-        for (source, _) in task.needs(plan.runs_agents(), settings.force_build).images {
-            read_build_context(&source, &settings.image_maps, arch);
-        }
-    }
 }
 
 /// A new job gets its tasks' checksums and its directory's name. The plan never changes after this.

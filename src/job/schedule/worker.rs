@@ -123,6 +123,7 @@ impl Job {
             prefetches: Default::default(),
             spares: Default::default(),
             removals: trial::Removals::new(self.backend.clone()),
+            context_pins: self.context_pins.clone(),
             image_pins: ImagePins::new(self.standing.image_pins.clone()),
         }
     }

@@ -32,7 +32,7 @@ use crate::sandbox::image::{ImageName, ImageOptions, mapped};
 use crate::sandbox::{Arch, EngineError, Image, ImageError, ImageRequest};
 use crate::task::{BuildOptions, ImageSource};
 use context::Context;
-pub use context::read_build_context;
+pub use context::{changed_context, context_digest};
 use slots::Slots;
 use variants::arch_of;
 

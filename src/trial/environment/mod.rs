@@ -1,6 +1,7 @@
 //! Starts a trial's containers, and brings them to the state that the task describes.
 
 pub mod container;
+pub mod context_pins;
 pub mod entrypoint;
 pub mod exhaustion;
 pub mod firewall;

@@ -14,10 +14,10 @@ use super::dockerfile::Dockerfile;
 use super::known_contexts::{ContextDigest, Summary};
 use crate::input::read_text;
 use crate::problem::Problem;
-use crate::record::settings::ImageMap;
+use crate::record::settings::{Arch, ImageMap};
 use crate::sandbox::{ImageError, roots_header};
 use crate::task::dockerfile::ignore::{IGNORE_FILE, Ignore};
-use crate::task::{BuildOptions, ImageSource, known_digest, read_for_digest};
+use crate::task::{BuildOptions, known_digest, read_for_digest};
 
 const DOCKERFILE: &str = "Dockerfile";
 
@@ -43,15 +43,22 @@ enum Pass<'a, 'b> {
     Send(&'a mut Archive<'b>, &'a [&'a str]),
 }
 
-/// Call it before the task's checksum is taken, so that one read serves both. What is wrong with
-/// the context is left for the trial that needs the image.
-pub fn read_build_context(source: &ImageSource, maps: &[ImageMap], arch: &str) {
-    let (dir, options) = match source {
-        ImageSource::Prebuilt(_) => return,
-        ImageSource::Build(dir) => (dir.clone(), BuildOptions::default()),
-        ImageSource::BuildWith(dir, options) => (dir.clone(), options.clone()),
-    };
-    _ = Context::read(dir, options, maps, arch, &CancellationToken::new());
+/// It blocks. None for a context that cannot be read.
+pub fn context_digest(
+    dir: &Path,
+    options: BuildOptions,
+    maps: &[ImageMap],
+    arch: Arch,
+) -> Option<String> {
+    let never = CancellationToken::new();
+    let context = Context::read(dir.to_owned(), options, maps, arch.image_name(), &never);
+    Some(context.ok()?.digest)
+}
+
+pub fn changed_context(dir: &Path) -> ImageError {
+    let remedy = "Leave a task's files alone while its job runs, and start the job again.";
+    let problem = Problem::new("changed during the job", remedy);
+    problem.in_file(dir).into()
 }
 
 impl Context {
@@ -111,10 +118,7 @@ impl Context {
         let mut archive = tar::Builder::new(out);
         let (sent, _) = self.walk(Pass::Send(&mut archive, withheld), stop)?;
         if hex::encode(sent) != self.digest {
-            let remedy = "Leave a task's files alone while its job runs, and start the job again.";
-            return Err(Problem::new("changed during the job", remedy)
-                .in_file(&self.dir)
-                .into());
+            return Err(changed_context(&self.dir));
         }
         let unsent = |error| unreadable(&self.dir.join(DOCKERFILE), error);
         let metadata = fs::metadata(self.dir.join(DOCKERFILE));
