@@ -20,7 +20,7 @@ fn run_agent(space: &Workspace, flags: &[&str]) -> Ran {
         fs::write(dir.join("receipt.json"), receipt.to_string()).unwrap();
     }
     let agent = "name = 'either'\nrun = {command = ['{program}'], stdin = '{instruction}'}\n\
-        program = {file = 'either', npm = {path = 'either', packages = {}}}";
+        program = {file = 'either', version_marker = 'v', npm = {path = 'either', packages = {}}}";
     fs::write(space.path("either.toml"), agent).unwrap();
     let mut command = space.run_command(&[&["--agent=./either.toml"], flags].concat());
     Ran::of(command.env("BENCH_CACHE_DIR", space.path("cache")))
@@ -86,7 +86,7 @@ fn the_users_own_build_of_an_agent_may_be_for_the_images_processor() {
     let mut program = fs::read(busybox()).unwrap();
     program[18] = if FOREIGN == "arm64" { 183 } else { 62 };
     fs::write(space.path("own"), program).unwrap();
-    let agent = "name = 'own'\nprogram = {file = 'own'}\nrun = {stdin = '{instruction}', \
+    let agent = "name = 'own'\nprogram = {file = 'own', version_marker = 'BusyBox v'}\nrun = {stdin = '{instruction}', \
         command = ['sh', '-c', 'test -x $0 && echo done > /app/answer.txt', '{program}']}";
     fs::write(space.path("own.toml"), agent).unwrap();
     space

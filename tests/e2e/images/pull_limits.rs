@@ -26,9 +26,11 @@ fn has_ended(job: &Job, task: &str) -> bool {
 fn with_verifier_image(task: TaskDir, own: &str, verifiers: &str) -> TaskDir {
     let toml = format!(
         "artifacts = ['/app/answer.txt']\nenvironment = {{docker_image = '{own}', workdir = '/app'}}\n\
-         verifier = {{environment_mode = 'separate', environment.docker_image = '{verifiers}'}}"
+         verifier.environment_mode = 'separate'"
     );
+    let dockerfile = format!("FROM {verifiers}\nCOPY test.sh /tests/");
     task.file("task.toml", toml)
+        .file("tests/Dockerfile", dockerfile)
 }
 
 #[test]
