@@ -16,7 +16,7 @@ use crate::problem::Problem;
 
 /// The flags that `-h` shows.
 const COMMON: &str = "path dataset task n-tasks agent model ak base-url max-turns cost-limit config resume \
-    n-attempts job-name jobs-dir n-concurrent max-retries job-cost-limit dry-run json yes";
+    n-attempts job-name jobs-dir n-concurrent max-retries job-cost-limit dry-run json yes env-file";
 
 #[derive(clap::Args)]
 #[command(
