@@ -24,11 +24,10 @@ use crate::record::plan::Plan;
 use crate::record::settings::BackendChoice;
 use crate::relay::gateway::Gateway;
 use crate::relay::search::Search;
-use crate::sandbox::docker::read_build_context;
 use crate::sandbox::{Backend, ImageOptions};
 use crate::secrets::Secrets;
 use crate::task::{Mount, MountKind, Task};
-use crate::trial::{self, ReadyAgent, host_variable};
+use crate::trial::{self, ContextPins, ReadyAgent, host_variable};
 
 impl Job {
     /// The user has agreed to what the draft asks of this machine.
@@ -62,9 +61,8 @@ impl Job {
             search.as_deref(),
             &draft.host_use,
         );
-        if !is_resumed {
-            read_build_contexts(&plan, &draft.inputs, &*backend);
-        }
+        let arch = backend.engine().arch;
+        let context_pins = Arc::new(ContextPins::read(&plan, draft.inputs.tasks.values(), arch));
         let (plan, dir) = store(plan, draft.target, &draft.inputs, draft.supplied)?;
         Ok(Self {
             plan: Arc::new(plan),
@@ -75,6 +73,7 @@ impl Job {
             ready,
             search,
             secrets: Secrets::new(secrets).with_names(named),
+            context_pins,
             is_resumed,
         })
     }
@@ -155,16 +154,6 @@ fn pin(
     plan
 }
 
-/// The checksums then need no read of those files.
-fn read_build_contexts(plan: &Plan, inputs: &Inputs, backend: &dyn Backend) {
-    let (settings, arch) = (&plan.settings, backend.engine().arch.image_name());
-    for task in inputs.tasks.values() {
-        for (source, _) in task.needs(plan.runs_agents(), settings.force_build).images {
-            read_build_context(&source, &settings.image_maps, arch);
-        }
-    }
-}
-
 /// A new job gets its tasks' checksums and its directory's name. The plan never changes after this.
 fn store(
     mut plan: Plan,
@@ -178,8 +167,9 @@ fn store(
         if is_new || planned.digest.is_none() {
             let read = task.checksum_and_digest();
             let (checksum, digest) = read.map_err(|error| unreadable(&task.dir, error))?;
-            planned.checksum.take_if(|_| is_new);
-            planned.checksum.get_or_insert(checksum);
+            if is_new || planned.checksum.is_none() {
+                planned.checksum = Some(checksum);
+            }
             planned.digest = Some(digest);
         }
     }
