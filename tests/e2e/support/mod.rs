@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use browser::Browser;
 #[cfg(feature = "kubernetes")]
-pub use cluster::{Namespace, cluster_file};
+pub use cluster::{Namespace, ON_SPOT, SpotNode, cluster_file, mock_registry_socket};
 pub use engine::{PrivateEngine, as_root};
 pub use job::{Job, Trial};
 pub use model::{KEY, MODEL, Model, bash};
