@@ -141,3 +141,23 @@ proptest! {
         prop_assert_eq!(parse(&text, &["*=m"]).text.matches('\n').count(), text.matches('\n').count());
     }
 }
+
+#[test]
+fn the_root_is_the_image_that_the_last_stage_goes_back_to() {
+    let staged = "FROM a AS one\nFROM b AS two\nFROM one\nCOPY --from=c /x /x";
+    for (text, target, expected) in [
+        (staged, None, Some("a")),
+        (staged, Some("two"), Some("b")),
+        ("FROM a\nFROM scratch\nCOPY --from=0 /x /x", None, None),
+        ("FROM --platform=linux/amd64 a", None, None),
+    ] {
+        let options = BuildOptions {
+            target: target.map(str::to_owned),
+            ..Default::default()
+        };
+        let root = Dockerfile::parse(text, &options, &[], "amd64")
+            .unwrap()
+            .root;
+        assert_eq!(root, expected.map(|name| name.parse().unwrap()), "{text}");
+    }
+}

@@ -158,7 +158,7 @@ async fn a_context_that_changed_is_not_built_under_its_old_name() {
         let source = scratch.context("task", "FROM scratch\nCOPY file /");
         scratch.write("task/file", "one");
         let job = scratch.job(builder, ImageOptions::default()).await;
-        let name = built_name(
+        let name = job.built_name(
             &job.context(&scratch.path("task"), Default::default())
                 .await
                 .unwrap(),
