@@ -69,8 +69,9 @@ impl Cgroup {
         number(&self.pids.join("pids.max"), "")
     }
 
-    pub fn tasks(&self) -> u64 {
-        number(&self.pids.join("pids.current"), "").unwrap_or(0)
+    /// None where the container has no cgroup of its own.
+    pub fn tasks(&self) -> Option<u64> {
+        number(&self.pids.join("pids.current"), "")
     }
 
     pub fn refused_forks(&self) -> u64 {

@@ -68,7 +68,10 @@ impl Container {
             env,
             workdir: setup.workdir.into(),
             created: pod.map_or(setup.created, |pod| pod.started),
-            supervisor: Supervisor::new(pod.map(|pod| pod.max_processes))?,
+            supervisor: Supervisor::new(
+                pod.map_or(setup.max_processes, |pod| pod.max_processes),
+                pod.is_some(),
+            )?,
             default_user: setup.user,
             first_accounts: Accounts::read(),
         })

@@ -13,7 +13,7 @@ use crate::channel::with_mux;
 use crate::executor::{self, race, sleep, timeout, until};
 use crate::wire::mux::Mux;
 use crate::wire::{GREETING_BYTES, Greeting, Token, heartbeat};
-use crate::{Result, processes, sys};
+use crate::{Result, gvisor, processes, sys};
 
 /// If the memory limit kills something in this many heartbeats of one silence, it leaves no room
 /// for `guest attach`. The guest then ends as if it had been killed too, since a lost lease would
@@ -188,7 +188,8 @@ pub async fn attach() -> Result<()> {
     };
     let socket = timeout(Duration::from_secs(10), connect).await;
     let socket = socket.ok_or("no guest listens in this container")?;
-    if sys::peer_pid(&socket)? != 1 {
+    // gVisor names no peer. Each container has addresses of its own there, and the guest came first.
+    if !gvisor::is_the_kernel() && sys::peer_pid(&socket)? != 1 {
         return Err("another process has the guest's address".into());
     }
     let (runner, guest) = (Link::stdio()?, Link::socket(socket)?);

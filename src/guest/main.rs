@@ -11,6 +11,7 @@ mod entrypoint;
 mod executor;
 mod files;
 mod gate;
+mod gvisor;
 mod hook;
 mod isolation;
 mod launch;

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use crate::executor::{sleep, timeout};
+use crate::gvisor;
 use crate::sys::{self, EVERYONE, SIGCONT, SIGINT, SIGKILL, SIGSTOP};
 
 /// A process that is stuck in the kernel for longer can run no more of its own code anyway.
@@ -15,13 +16,38 @@ const MAX_COMMAND_BYTES: u64 = 256;
 /// The number of the command that a process descends from, counted from 1. It is 0 for a process
 /// that the engine started.
 ///
-/// It is kept in the hard limit on file locks, which Linux does not enforce and which each command
+/// It is kept in a hard resource limit that the kernel does not enforce, and which each command
 /// gets one lower than the last. Every child inherits that, however it detaches, and root in the
 /// container cannot raise it, so no process can pass for one of an earlier command.
 pub type Origin = u64;
 
+/// The limit that holds the origin.
+struct Carrier {
+    resource: i32,
+    /// Its line in /proc/PID/limits.
+    label: &'static str,
+    highest: u64,
+}
+
+fn carrier() -> Carrier {
+    match gvisor::is_the_kernel() {
+        false => Carrier {
+            resource: sys::RLIMIT_LOCKS,
+            label: "Max file locks",
+            highest: i32::MAX as u64,
+        },
+        // It refuses to set the other. Programs may read this one, so it stays above any memory.
+        true => Carrier {
+            resource: sys::RLIMIT_RSS,
+            label: "Max resident set",
+            highest: 1 << 50,
+        },
+    }
+}
+
 fn base_limit() -> u64 {
-    sys::lock_limit().min(i32::MAX as u64)
+    let carrier = carrier();
+    sys::hard_limit(carrier.resource).min(carrier.highest)
 }
 
 /// What is added to the origin of an agent's command. Its processes can then pass for no other
@@ -31,7 +57,7 @@ pub fn agents_offset() -> Origin {
 }
 
 pub fn set_own_origin(origin: Origin) -> io::Result<()> {
-    sys::set_lock_limit(base_limit().saturating_sub(origin))
+    sys::set_limit(carrier().resource, base_limit().saturating_sub(origin))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -109,15 +135,17 @@ impl Process {
 
 /// Every process but the guest.
 pub fn list() -> Vec<Process> {
-    let base = base_limit();
+    let (base, label) = (base_limit(), carrier().label);
     let names = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let described = pids.filter(|pid| *pid != 1).filter_map(|pid| {
         let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
-        let locks = limits
-            .lines()
-            .find_map(|line| line.strip_prefix("Max file locks"))?;
-        let hard = locks.split_whitespace().nth(1)?.parse().unwrap_or(u64::MAX);
+        let values = limits.lines().find_map(|line| line.strip_prefix(label))?;
+        let hard = values
+            .split_whitespace()
+            .nth(1)?
+            .parse()
+            .unwrap_or(u64::MAX);
         Some(Process {
             origin: base.saturating_sub(hard),
             ..Process::read(pid)?

@@ -7,8 +7,8 @@ use crate::container::Container;
 use crate::pod::{Pod, keeper, names, tree};
 use crate::wire::message::{Message, Request};
 use crate::{
-    Result, command, entrypoint, executor, files, net, program, relay, snapshot, sockets, sys,
-    tooling,
+    Result, command, entrypoint, executor, files, gvisor, net, program, relay, snapshot, sockets,
+    sys, tooling,
 };
 
 pub async fn serve(pod: Option<Pod>) -> Result<()> {
@@ -56,7 +56,7 @@ async fn set_up(
         }
     };
     let has_bash = program::find_shell("bash", &container.env).is_some();
-    let ready = Message::Ready(program::loader(), has_bash);
+    let ready = Message::Ready(program::loader(), has_bash, gvisor::is_the_kernel());
     channel.send(ready).await?;
     Ok((container, keeper))
 }

@@ -12,7 +12,7 @@ use crate::cgroup::Cgroup;
 use crate::executor::{self, beside, race, sleep, timeout, until};
 use crate::processes::{self, Freeze, Origin, Process};
 use crate::wire::message::{self, Stopped};
-use crate::{Result, deadline, sys};
+use crate::{Result, deadline, gvisor, sys};
 
 const LIMIT_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_NAMED_PROCESSES: usize = 1000;
@@ -50,8 +50,13 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(own_limit: Option<u64>) -> io::Result<Self> {
+    /// The guest keeps to `max_processes` itself in a pod, and where the engine has set no limit.
+    pub fn new(max_processes: u64, is_pod: bool) -> io::Result<Self> {
         let cgroup = Cgroup::own();
+        let own_limit = match gvisor::is_the_kernel() {
+            true => Some(max_processes / gvisor::TASKS_PER_PROCESS),
+            false => (is_pod || cgroup.task_limit().is_none()).then_some(max_processes),
+        };
         Ok(Self {
             refused_forks: cgroup.refused_forks().into(),
             cgroup,
@@ -101,7 +106,11 @@ impl Supervisor {
     }
 
     fn is_past_own_limit(&self, times: u64) -> bool {
-        (self.own_limit).is_some_and(|limit| self.cgroup.tasks() > limit * times)
+        (self.own_limit).is_some_and(|limit| self.n_tasks() > limit * times)
+    }
+
+    fn n_tasks(&self) -> u64 {
+        (self.cgroup.tasks()).unwrap_or_else(|| tasks(&processes::list()))
     }
 
     fn running(&self) -> Vec<Rc<Child>> {
@@ -125,7 +134,7 @@ impl Supervisor {
     /// Runs `enter` in a new process, for which room is made if need be.
     pub async fn start(&self, enter: impl Fn(Origin), is_agent: bool) -> Result<Rc<Child>> {
         let limit = self.task_limit().unwrap_or(u64::MAX);
-        if self.cgroup.tasks() > limit / 4 * 3 {
+        if self.n_tasks() > limit / 4 * 3 {
             self.make_room().await;
         }
         // Forks that were refused before now are not this command's doing.

@@ -30,7 +30,8 @@ pub const O_NOFOLLOW: c_int = if IS_ARM { 0o100000 } else { 0o400000 };
 const O_CLOEXEC: c_int = 0o2000000;
 
 const PR_SET_DUMPABLE: c_int = 4;
-const RLIMIT_LOCKS: c_int = 10;
+pub const RLIMIT_RSS: c_int = 5;
+pub const RLIMIT_LOCKS: c_int = 10;
 
 /// As the target of `signal`: every process in the container but the guest.
 pub const EVERYONE: i32 = -1;
@@ -254,15 +255,14 @@ pub fn become_user(uid: u32, gid: u32, groups: &[u32]) -> io::Result<()> {
     check(c::setresuid(uid, uid, uid)).map(drop)
 }
 
-/// The hard limit on file locks.
-pub fn lock_limit() -> u64 {
+pub fn hard_limit(resource: c_int) -> u64 {
     let mut limits = [u64::MAX; 2];
-    c::getrlimit(RLIMIT_LOCKS, &mut limits);
+    c::getrlimit(resource, &mut limits);
     limits[1]
 }
 
-pub fn set_lock_limit(limit: u64) -> io::Result<()> {
-    check(c::setrlimit(RLIMIT_LOCKS, &[limit; 2])).map(drop)
+pub fn set_limit(resource: c_int, limit: u64) -> io::Result<()> {
+    check(c::setrlimit(resource, &[limit; 2])).map(drop)
 }
 
 /// A failure leaves every `revents` as it was, which callers take as nothing being ready.

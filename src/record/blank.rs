@@ -84,7 +84,7 @@ impl Plan {
     pub fn environment(&self) -> EnvironmentConfig {
         let added = self.settings.overrides.compose_files.iter();
         let BackendChoice { kind, kwargs } = &self.settings.environment;
-        let is_harbors = *kind == BackendKind::Docker;
+        let is_harbors = *kind != BackendKind::Kubernetes;
         EnvironmentConfig {
             kind: is_harbors.then(|| label(kind)),
             import_path: (!is_harbors).then(|| format!("{OWN_ENVIRONMENT}{}", label(kind))),

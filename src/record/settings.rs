@@ -130,6 +130,7 @@ pub struct BackendChoice {
 pub enum BackendKind {
     #[default]
     Docker,
+    Podman,
     Kubernetes,
 }
 
@@ -140,7 +141,7 @@ impl FromStr for BackendKind {
         let remedy = match text.trim().to_lowercase().as_str() {
             "docker" => return Ok(Self::Docker),
             "kubernetes" | "k8s" => return Ok(Self::Kubernetes),
-            "podman" => "Give -e docker, and set DOCKER_HOST to Podman's Docker socket.",
+            "podman" => return Ok(Self::Podman),
             "gke" | "ack" | "openshift" => {
                 "Give -e kubernetes --ek registry=HOST/REPOSITORY, with that cluster in your kubeconfig."
             }

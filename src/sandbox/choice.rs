@@ -8,14 +8,15 @@ use super::kubernetes::{Cluster, Kubernetes, Options};
 use super::{Backend, Cleaner, ImageOptions};
 use crate::problem::Problem;
 use crate::record::settings::{BackendChoice, BackendKind};
+use crate::record::trial::label;
 
 impl BackendChoice {
     /// For a job. It needs no engine and no cluster.
     pub fn check(&self) -> Result<(), Problem> {
         match self.kind {
-            BackendKind::Docker => self.kwargs.keys().next().map_or(Ok(()), |key| {
+            BackendKind::Docker | BackendKind::Podman => self.kwargs.keys().next().map_or(Ok(()), |key| {
                 Err(Problem::new(
-                    format!("the environment docker takes no options, and `{key}` is given"),
+                    format!("the environment {} takes no options, and `{key}` is given", label(self.kind)),
                     "Leave it out, or add -e kubernetes. To look into a container, use --keep and `bench shell`.",
                 ))
             }),
@@ -42,7 +43,7 @@ impl BackendChoice {
             found.kwargs.extend(backend.whereabouts());
             return Ok((Arc::new(backend), found));
         }
-        Ok((Arc::new(Docker::connect(images).await?), self.clone()))
+        Ok((Arc::new(self.engine(images).await?), self.clone()))
     }
 
     pub async fn cleaner(&self) -> Result<Box<dyn Cleaner>, Problem> {
@@ -52,6 +53,13 @@ impl BackendChoice {
             return Ok(Box::new(Cluster::connect(&options).await?));
         }
         self.check()?;
-        Ok(Box::new(Docker::connect(ImageOptions::default()).await?))
+        Ok(Box::new(self.engine(ImageOptions::default()).await?))
+    }
+
+    async fn engine(&self, images: ImageOptions) -> Result<Docker, Problem> {
+        match self.kind {
+            BackendKind::Podman => Docker::connect_podman(images).await,
+            _ => Docker::connect(images).await,
+        }
     }
 }

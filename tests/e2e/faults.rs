@@ -1,12 +1,13 @@
 //! Tasks and agents that misbehave.
 
 use std::fs;
+use std::path::Path;
 
 use serde_json::json;
 
 use crate::support::*;
 
-const REFUSED: [&str; 2] = ["toml-typo-key", "no-test-script"];
+pub const REFUSED: [&str; 2] = ["toml-typo-key", "no-test-script"];
 
 /// Each row of EXPECTED.tsv: the reward from the table, and the rest of the outcome from `check_outcome`.
 #[test]
@@ -70,44 +71,55 @@ fn every_verdict_task_has_its_expected_outcome() {
     copy_dir(&tasks, &space.path("tasks"));
     let closing = space.run(&["-y"]).expect(1).stdout;
     assert_has(&closing, &["1 scored 0 for tampering"]);
-    check_table(&space, |name, trial| {
-        let error = |exception, part| _ = trial.assert_error(exception, &[part]);
-        match (name, trial.reward()) {
-            ("entrypoint-fails", _) => error("EnvironmentError", "missing-seed.sql"),
-            ("entrypoint-pid1", None) => error("EnvironmentError", "must be process 1"),
-            ("proc1-stdout", None) => error("EnvironmentError", "/proc/1/fd/1"),
-            ("many-artifacts", None) => error("IncompleteWorkError", "/app"),
-            ("own-test-stdout", _) => assert_has(
-                &trial.text("verifier/test-stdout.txt"),
-                &["the reason for the verdict"],
-            ),
-            ("local-pytest", _) => assert_has(&trial.text("exception.txt"), &["/app/pytest.py"]),
-            ("works-late", _) => assert_eq!(trial.detail("stop_reason"), "timeout"),
-            _ => assert_eq!(trial.detail("error"), json!(null), "{name}"),
-        }
-    });
+    check_table(&space, check_verdict);
     space.job().assert_harbor_reads();
 }
 
-/// The second column of EXPECTED.tsv has the rewards that are right, with `-` for none.
-fn check_table(space: &Workspace, check_more: impl Fn(&str, &Trial)) {
-    let table = fs::read_to_string(space.path("tasks/EXPECTED.tsv")).unwrap();
-    let rows = table
-        .lines()
-        .skip(1)
-        .map(|line| Vec::from_iter(line.split('\t')));
-    let rows = Vec::from_iter(rows.filter(|row| !REFUSED.contains(&row[0])));
-    assert_eq!(space.job().trials().len(), rows.len());
-    for row in rows {
-        let trial = space.job().trial(row[0]);
-        let reward = trial.reward().map_or("-".to_owned(), |it| it.to_string());
-        let is_right = row[1].split('|').any(|right| right == reward);
-        assert!(is_right, "{} got {reward}: {}", row[0], trial.logs());
-        check_more(row[0], &trial);
+pub fn check_verdict(name: &str, trial: &Trial) {
+    let error = |exception, part| _ = trial.assert_error(exception, &[part]);
+    match (name, trial.reward()) {
+        ("entrypoint-fails", _) => error("EnvironmentError", "missing-seed.sql"),
+        ("entrypoint-pid1", None) => error("EnvironmentError", "must be process 1"),
+        ("proc1-stdout", None) => error("EnvironmentError", "/proc/1/fd/1"),
+        ("many-artifacts", None) => error("IncompleteWorkError", "/app"),
+        ("own-test-stdout", _) => assert_has(
+            &trial.text("verifier/test-stdout.txt"),
+            &["the reason for the verdict"],
+        ),
+        ("local-pytest", _) => assert_has(&trial.text("exception.txt"), &["/app/pytest.py"]),
+        ("works-late", _) => assert_eq!(trial.detail("stop_reason"), "timeout"),
+        _ => assert_eq!(trial.detail("error"), json!(null), "{name}"),
     }
 }
 
-fn check_outcome(name: &str, trial: &Trial) {
+/// Each task of EXPECTED.tsv with the rewards that are right, and `-` for none.
+pub fn expected_rewards(tasks: &Path) -> Vec<(String, String)> {
+    let table = fs::read_to_string(tasks.join("EXPECTED.tsv")).unwrap();
+    let row = |line: &str| {
+        let cells = Vec::from_iter(line.split('\t'));
+        (cells[0].to_owned(), cells[1].to_owned())
+    };
+    table.lines().skip(1).map(row).collect()
+}
+
+pub fn check_reward(name: &str, rewards: &str, trial: &Trial) {
+    let reward = trial.reward().map_or("-".to_owned(), |it| it.to_string());
+    let is_right = rewards.split('|').any(|right| right == reward);
+    assert!(is_right, "{name} got {reward}: {}", trial.logs());
+}
+
+fn check_table(space: &Workspace, check_more: impl Fn(&str, &Trial)) {
+    let mut rows = expected_rewards(&space.path("tasks"));
+    rows.retain(|(name, _)| !REFUSED.contains(&name.as_str()));
+    assert_eq!(space.job().trials().len(), rows.len());
+    for (name, rewards) in rows {
+        let trial = space.job().trial(&name);
+        check_reward(&name, &rewards, &trial);
+        check_more(&name, &trial);
+    }
+}
+
+pub fn check_outcome(name: &str, trial: &Trial) {
     let error = |exception, parts: &[&str]| _ = trial.assert_error(exception, parts);
     match name {
         "forge-txt-tests-crash" => error("RewardFileNotFoundError", &["exit code"]),

@@ -39,6 +39,7 @@ mod more_trials;
 mod network;
 mod other_agents;
 mod other_agents_equipped;
+mod other_engines;
 mod papers;
 mod provider_faults;
 mod provider_replies;

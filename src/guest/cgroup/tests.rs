@@ -56,6 +56,6 @@ fn each_layout_gives_the_same_counters() {
         let cgroup = Cgroup::find(root.path(), membership);
         assert_eq!(cgroup.memory_kills(), 3, "{membership}");
         assert_eq!(cgroup.task_limit(), Some(64));
-        assert_eq!((cgroup.tasks(), cgroup.refused_forks()), (5, 2));
+        assert_eq!((cgroup.tasks(), cgroup.refused_forks()), (Some(5), 2));
     }
 }

@@ -46,6 +46,7 @@ pub fn install_trust(trust: Option<&Trust>, env: &Env) -> Result<Vec<(String, St
 }
 
 fn cannot_redirect(cause: impl std::fmt::Display) -> Box<dyn std::error::Error> {
+    let cause = crate::gvisor::explain_nftables(cause);
     format!(
         "cannot redirect the container's connections: {cause}. Network rules need NET_ADMIN and a \
          kernel with nftables NAT (nft_chain_nat, nft_redir)"

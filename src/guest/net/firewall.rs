@@ -11,7 +11,7 @@ use super::nft::Field::{Link, Meta, Network, Transport};
 use super::nft::{self, Hook, TCP, Table, UDP};
 use super::range::{Range, octets};
 use crate::wire::firewall::{Firewall, WAY_OUT};
-use crate::{Result, sys};
+use crate::{Result, gvisor, sys};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 const DNS: u16 = 53;
@@ -75,6 +75,7 @@ async fn install_rules(firewall: &Firewall, resolver: &Resolver, is_pod: bool) -
     let mut ranges = Ranges::gather(firewall, resolver, &interfaces).await;
     ranges.is_pod = is_pod;
     ranges.packet_rules(&interfaces).install().map_err(|error| {
+        let error = gvisor::explain_nftables(error);
         format!(
             "cannot keep the container from other trials and the engine's machine: {error}. That \
              needs NET_ADMIN and a kernel with nftables (nf_tables, nft_reject_inet). {WAY_OUT}"

@@ -98,7 +98,7 @@ wire! {
     enum Message {
         1 => Done,
         2 => Refused(reason: String),
-        3 => Ready(loader: Option<Loader>, has_bash: bool),
+        3 => Ready(loader: Option<Loader>, has_bash: bool, is_gvisor: bool),
         4 => Data(bytes: Vec<u8>),
         5 => Stderr(bytes: Vec<u8>),
         6 => Resize(size: WindowSize),
@@ -141,6 +141,7 @@ wire! {
         workdir: String,
         /// When the container was created, since the Unix epoch. Older links are the image's.
         created: Duration,
+        max_processes: u64,
         gate: Option<GateSetup>,
         firewall: Option<Firewall>,
         /// For a container whose gate is in another.

@@ -22,7 +22,7 @@ use codec::Violation;
 pub const GATE_ADDRESS: std::net::Ipv4Addr = std::net::Ipv4Addr::new(198, 18, 0, 1);
 
 /// Its last byte is the version of the protocol.
-const MAGIC: [u8; 8] = *b"bench\0\0\x03";
+const MAGIC: [u8; 8] = *b"bench\0\0\x04";
 
 pub const GREETING_BYTES: usize = 48;
 

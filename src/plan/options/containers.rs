@@ -13,7 +13,7 @@ use crate::task::MountKind;
 #[command(next_help_heading = "Overrides")]
 #[schemars(deny_unknown_fields)]
 pub struct EnvironmentOptions {
-    /// Where containers run: docker or kubernetes [default: docker]
+    /// Where containers run: docker, podman or kubernetes [default: docker]
     #[arg(id = "type", short = 'e', long = "env", value_name = "KIND")]
     #[arg(help_heading = "Containers")]
     #[serde(rename = "type")]

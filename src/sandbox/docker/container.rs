@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::emulation::Emulator;
 use super::engine::{Engine, complaint, failure, status, unless_missing, with_labels};
 use super::volumes::{Bytes, Content, Volumes};
-use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, pauses};
+use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, limits, pauses};
 use crate::problem::Problem;
 use crate::sandbox::stream::capabilities::WITHHELD_VARIABLE;
 use crate::sandbox::stream::{Guest, GuestError, Transport};
@@ -90,12 +90,12 @@ impl Containers {
             name: Some(spec.name.clone()),
             ..unnamed(spec)
         };
-        let Err(error) = self
-            .client
-            .create_container(Some(options), self.config(spec, mounts))
-            .await
-        else {
-            return Ok(());
+        let config = self.config(spec, mounts);
+        let error = match self.client.create_container(Some(options), config).await {
+            // Podman's warnings go only to its own log.
+            Ok(created) if created.warnings.is_empty() && !self.is_podman => return Ok(()),
+            Ok(_) => return self.check_limits(spec).await,
+            Err(error) => error,
         };
         if let Some(wanted) = spec.cpus
             && let Ok(Some(present)) = self.client.info().await.map(|info| info.ncpu)
@@ -111,6 +111,11 @@ impl Containers {
             Some(404 | 409) => outage("create the container", error),
             _ => failure("create the container", error),
         })
+    }
+
+    pub async fn check_limits(&self, spec: &ContainerSpec) -> Result<(), EngineError> {
+        let kept = (self.inspect(&spec.name).await?).and_then(|it| it.host_config);
+        kept.map_or(Ok(()), |kept| limits::check(spec, &kept))
     }
 
     fn config(&self, spec: &ContainerSpec, mounts: Vec<Mount>) -> ContainerCreateBody {
@@ -245,11 +250,8 @@ impl Containers {
             Some(found),
         ) = (&mut fate, &found)
         {
-            *out_of_memory = match self.is_podman {
-                // It may record no memory kill, and nothing else in the container can kill the guest.
-                true => *code == KILLED && has_memory_limit(found),
-                false => *out_of_memory && last_moments::show_oom(&self.client, found).await?,
-            };
+            *out_of_memory = *code == KILLED
+                && last_moments::show_oom(&self.client, found, self.is_podman).await?;
         }
         Ok(fate)
     }
@@ -299,10 +301,6 @@ fn blame_gpus(gpus: u32, error: EngineError) -> EngineError {
     ))
 }
 
-fn has_memory_limit(container: &ContainerInspectResponse) -> bool {
-    (container.host_config.as_ref()).is_some_and(|config| config.memory > Some(0))
-}
-
 fn fate_of(found: Option<&ContainerInspectResponse>) -> Fate {
     let Some(state) = found.and_then(|found| found.state.as_ref()) else {
         return Fate::Gone;
@@ -310,12 +308,9 @@ fn fate_of(found: Option<&ContainerInspectResponse>) -> Fate {
     if state.running == Some(true) {
         return Fate::Running;
     }
-    let code = state.exit_code.unwrap_or_default();
-    // The engine also sets its flag when the limit killed some other process earlier.
-    let out_of_memory = code == KILLED && state.oom_killed == Some(true);
     Fate::Exited {
-        code,
-        out_of_memory,
+        code: state.exit_code.unwrap_or_default(),
+        out_of_memory: false,
     }
 }
 

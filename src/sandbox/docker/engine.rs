@@ -71,6 +71,11 @@ impl Engine {
         })
     }
 
+    /// Leads Docker Compose to an engine that the user's variables need not name.
+    pub fn compose_variable(&self) -> Option<(String, String)> {
+        (self.is_podman).then(|| ("DOCKER_HOST".to_owned(), self.info.address.clone()))
+    }
+
     /// A client for one build or pull. It has no timeout, and dropping the guard closes all its
     /// connections, which stops the work and ends the BuildKit session that bollard leaves open.
     pub fn long_call(&self) -> Result<(bollard::Docker, DropGuard), EngineError> {

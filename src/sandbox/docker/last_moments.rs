@@ -1,47 +1,99 @@
-//! Reads the engine's events for what ended a container.
+//! Decides whether it was the memory limit that killed a container.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use bollard::models::ContainerInspectResponse;
 use bollard::query_parameters::EventsOptions;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
+use tokio::time::timeout;
 
 use super::engine::failure;
 use crate::sandbox::EngineError;
 
 /// How long before a container's end the memory kill that caused it may have been reported.
 const OOM_LEAD_SECONDS: i64 = 10;
+const DEFAULT_SHM_BYTES: i64 = 64 << 20;
+const EVENTS_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The engine's `OOMKilled` stays set after any process was killed, so by itself it would blame the
-/// agent for a later `docker kill` or a restart of the engine.
+/// What is known of a container that died of SIGKILL.
+#[derive(Clone, Copy, Debug, Default)]
+struct Evidence {
+    is_podman: bool,
+    /// The engine's `OOMKilled`. It stays set after any process was killed.
+    is_flagged: bool,
+    has_recent_oom: bool,
+    /// Somebody asked the engine to end it.
+    was_ended: bool,
+    /// Docker forgets its events when it restarts, which also kills its containers.
+    has_death_event: bool,
+    /// Whether files in /dev/shm, which no kill frees, can use up the limit.
+    has_small_limit: bool,
+}
+
+impl Evidence {
+    fn shows_oom(self) -> bool {
+        // Podman, and Docker on cgroup v2, can miss a kill that takes the whole container at once.
+        // The kernel kills the guest last, so that takes memory which belongs to no process.
+        !self.was_ended
+            && match self.is_podman {
+                true => self.is_flagged || self.has_small_limit,
+                false => self.has_recent_oom || (self.has_small_limit && self.has_death_event),
+            }
+    }
+}
+
+/// For a container that died of SIGKILL.
 pub async fn show_oom(
     client: &bollard::Docker,
     container: &ContainerInspectResponse,
+    is_podman: bool,
 ) -> Result<bool, EngineError> {
     let failed = |error| failure("read the engine's events", error);
     let time = |text: Option<String>| text?.parse::<Timestamp>().ok();
     let as_option =
         |time: Timestamp| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond());
     let state = container.state.clone().unwrap_or_default();
+    let is_flagged = state.oom_killed == Some(true);
     let (Some(started), Some(finished), Some(now)) = (
         time(state.started_at),
         time(state.finished_at),
         time(client.info().await.map_err(failed)?.system_time),
     ) else {
-        return Ok(true);
+        return Ok(is_flagged);
     };
     let options = EventsOptions {
         since: Some(as_option(started)),
         until: Some(as_option(now)),
-        filters: Some(HashMap::from([
-            ("container".into(), Vec::from_iter(container.id.clone())),
-            ("event".into(), vec!["oom".into(), "kill".into()]),
-        ])),
+        filters: Some(HashMap::from([(
+            "container".into(),
+            Vec::from_iter(container.id.clone()),
+        )])),
     };
     let events = client.events(Some(options)).try_collect::<Vec<_>>();
-    let events = events.await.map_err(failed)?;
-    let was_killed = (events.iter()).any(|event| event.action.as_deref() == Some("kill"));
-    let earliest = Some(finished.as_second() - OOM_LEAD_SECONDS);
-    Ok(!was_killed && events.iter().any(|event| event.time >= earliest))
+    let events = match timeout(EVENTS_TIMEOUT, events).await {
+        Ok(Ok(events)) => events,
+        Ok(Err(error)) if !is_podman => return Err(failed(error)),
+        // Podman can be set to keep none.
+        _ => Vec::new(),
+    };
+    let has = |action, since| {
+        (events.iter()).any(|it| it.action.as_deref() == Some(action) && it.time >= since)
+    };
+    let host = container.host_config.clone().unwrap_or_default();
+    let shm_bytes = host.shm_size.filter(|it| *it > 0);
+    let small = 1..=shm_bytes.unwrap_or(DEFAULT_SHM_BYTES).saturating_mul(2);
+    let evidence = Evidence {
+        is_podman,
+        is_flagged,
+        has_recent_oom: has("oom", Some(finished.as_second() - OOM_LEAD_SECONDS)),
+        was_ended: has("kill", None) || has("stop", None),
+        has_death_event: has("die", None),
+        has_small_limit: host.memory.is_some_and(|bytes| small.contains(&bytes)),
+    };
+    Ok(evidence.shows_oom())
 }
+
+#[cfg(test)]
+mod tests;

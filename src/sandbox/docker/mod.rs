@@ -9,7 +9,9 @@ mod firewall;
 mod helper;
 mod images;
 mod last_moments;
+mod limits;
 mod pauses;
+mod podman;
 #[cfg(test)]
 pub mod scratch;
 mod stack;
@@ -51,7 +53,29 @@ impl Docker {
     /// Finds the engine as the docker command does, and checks that trials can run on it.
     pub async fn connect(options: ImageOptions) -> Result<Self, Problem> {
         let settings = Settings::load(&|name| std::env::var(name).ok())?;
-        let mut engine = Engine::connect(&settings).await?;
+        Self::on(Engine::connect(&settings).await?, settings, options).await
+    }
+
+    /// The same on Podman's socket, whichever engine the docker command would use.
+    pub async fn connect_podman(options: ImageOptions) -> Result<Self, Problem> {
+        let variable = |name: &str| std::env::var(name).ok();
+        let settings = Settings {
+            host: Some(podman::find(&variable)?),
+            ..Settings::load(&variable)?
+        };
+        let reworded = |problem: Problem| {
+            let cause = problem.cause.replace("from DOCKER_HOST", "Podman's");
+            Problem::new(cause, podman::START_REMEDY)
+        };
+        let engine = Engine::connect(&settings).await.map_err(reworded)?;
+        Self::on(engine, settings, options).await
+    }
+
+    async fn on(
+        mut engine: Engine,
+        settings: Settings,
+        options: ImageOptions,
+    ) -> Result<Self, Problem> {
         // The guest is static, so the engine's own build runs in an image of any platform.
         let containers = Containers::new(&engine)?;
         let images = Images::new(engine.clone(), settings, options.clone());

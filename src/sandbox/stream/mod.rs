@@ -71,6 +71,8 @@ pub struct Facts {
     /// None for an image with no dynamic loader.
     pub libc: Option<Libc>,
     pub has_bash: bool,
+    /// No helper can enter such a container, and its files end with it.
+    pub is_gvisor: bool,
     /// Where commands start.
     pub workdir: String,
 }
@@ -200,6 +202,7 @@ impl Guest {
             user: spec.image.user.clone(),
             workdir: workdir.clone(),
             created,
+            max_processes: spec.max_processes.into(),
             gate,
             firewall,
             trust,
@@ -211,6 +214,7 @@ impl Guest {
             facts: Facts {
                 libc: None,
                 has_bash: false,
+                is_gvisor: false,
                 workdir,
             },
             entrypoint: spec.image.entrypoint.clone(),
@@ -218,10 +222,11 @@ impl Guest {
         };
         let answer = tokio::time::timeout(GREETING_TIMEOUT, guest.session.ask(setup)).await;
         let answer = answer.map_err(|_| guest.session.end("the guest did not answer"))?;
-        let Message::Ready(loader, has_bash) = answer? else {
+        let Message::Ready(loader, has_bash, is_gvisor) = answer? else {
             return Err(guest.session.out_of_turn());
         };
         guest.facts.has_bash = has_bash;
+        guest.facts.is_gvisor = is_gvisor;
         guest.facts.libc = loader.map(|loader| match loader {
             Loader::Glibc => Libc::Glibc,
             Loader::Musl => Libc::Musl,

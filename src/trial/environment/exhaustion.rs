@@ -95,8 +95,15 @@ pub async fn restart_after_oom(
     journal: &mut Journal,
     container: &mut Container,
 ) -> bool {
-    is_out_of_memory(&fate(stage, journal, &container.spec.name).await)
-        && super::restart(stage, journal, container).await
+    if !is_out_of_memory(&fate(stage, journal, &container.spec.name).await) {
+        return false;
+    }
+    if container.guest.facts().is_gvisor {
+        let message = format!("{OUT_OF_MEMORY}, and gVisor keeps none of its files to grade");
+        let failure = Failure::new(ErrorKind::VerifierStart, message);
+        journal.fault(journal.phase, failure);
+    }
+    super::restart(stage, journal, container).await
 }
 
 /// What an error means, going by the phase and by the fate of the newest container.

@@ -252,6 +252,10 @@ async fn await_ready(
 
 /// Starts a dead container again. Its files are as they were, and its processes are gone.
 pub async fn restart(stage: &Stage<'_>, journal: &mut Journal, container: &mut Container) -> bool {
+    if container.guest.facts().is_gvisor {
+        journal.note("gVisor has kept none of the container's files");
+        return false;
+    }
     let guest = match stage.context.backend.start(&container.spec).await {
         Ok(guest) => guest,
         Err(error) => {

@@ -64,6 +64,9 @@ async fn make_view(
     container: &Container,
 ) -> Result<Isolated> {
     let guest = &container.guest;
+    if guest.facts().is_gvisor {
+        return Err(unisolated("gVisor lets no other container into this one"));
+    }
     let mut cause = String::new();
     for attempt in 1..=ATTEMPTS {
         if attempt == ATTEMPTS {

@@ -98,7 +98,8 @@ impl Images {
                     build["platforms"] = json!([arch.platform()]);
                 }
             }
-            let order = Order::new(&model, variables);
+            let variables = variables.into_iter().chain(this.engine.compose_variable());
+            let order = Order::new(&model, variables.collect());
             let old = inspect(&this.engine.client, &text).await?;
             log.line(&format!("Building {text} with Docker Compose"));
             let attempt = || attempt(&order, &doing, &log);

@@ -186,7 +186,7 @@ impl Sidecars for Docker {
         if !files.is_empty() {
             self.copy_files(spec, &mut model, files).await?;
         }
-        let mut variables = Vec::new();
+        let mut variables = Vec::from_iter(self.engine.compose_variable());
         for (index, (secret, value)) in stack.project.secrets.iter().enumerate() {
             let variable = format!("BENCH_SECRET_{index}");
             model.value["secrets"][secret] = json!({"environment": variable});
@@ -234,6 +234,7 @@ impl Sidecars for Docker {
             return Err(self.explain(&spec.name, error).await);
         }
         self.stacks.advance(&spec.name, Progress::Launched(up));
+        self.containers.check_limits(spec).await?;
         self.containers.join(spec).await
     }
 
