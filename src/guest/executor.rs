@@ -98,7 +98,8 @@ async fn ready(fds: &[RawFd], events: i16) {
             revents,
         });
         WANTED.with_borrow_mut(|all| all.extend(wanted));
-        let is_ours = |ready: &PollFd| ready.events == events && fds.contains(&ready.fd);
+        // gVisor adds bits of its own to those that were asked for.
+        let is_ours = |ready: &PollFd| ready.events & events != 0 && fds.contains(&ready.fd);
         std::mem::replace(&mut has_waited, true) && READY.with_borrow(|all| all.iter().any(is_ours))
     })
     .await;
