@@ -13,7 +13,9 @@ use super::{names, network};
 use crate::net::links::{LOOPBACK, Links};
 use crate::net::nft::Field::{Meta, Network, Transport};
 use crate::net::nft::{self, Field, Hook, TCP, Table, UDP};
-use crate::wire::pod::{MAIN_HOST, Membership, PodNetwork, SERVICE_RANGE, service_address};
+use crate::wire::pod::{
+    MAIN_HOST, Membership, NETWORK_SETTINGS, PodNetwork, SERVICE_RANGE, service_address,
+};
 use crate::{Result, gate, sys};
 
 /// How the names of these interfaces begin, in the pod's namespace.
@@ -174,14 +176,10 @@ pub fn join(outside: PodNetwork, hostname: &str, host: u8, networks: &[Membershi
         gate::redirect_for_pod()?;
     }
     names::redirect()?;
-    // As on Docker, any user may listen on a low port and send a ping.
     let proc = sys::namespaces::open_proc()?;
-    for (name, value) in [
-        ("ip_unprivileged_port_start", "0"),
-        ("ping_group_range", "0 65535"),
-    ] {
-        let path = format!("/proc/self/fd/{}/sys/net/ipv4/{name}", proc.as_raw_fd());
-        fs::write(path, value)?;
+    for (name, value) in NETWORK_SETTINGS {
+        let (fd, name) = (proc.as_raw_fd(), name.replace('.', "/"));
+        fs::write(format!("/proc/self/fd/{fd}/sys/{name}"), value)?;
     }
     let spent = 1 << CAP_NET_ADMIN | 1 << CAP_SYS_ADMIN;
     Ok(sys::privileges::limit(spent, None, || Ok(()))?)

@@ -46,6 +46,12 @@ pub const TMPFS_DIR: &str = "tmpfs";
 pub const ETC_DIR: &str = "etc";
 pub const ETC_FILES: [&str; 3] = ["hosts", "hostname", "resolv.conf"];
 
+/// As on Docker, any user may listen on a low port and send a ping.
+pub const NETWORK_SETTINGS: [(&str, &str); 2] = [
+    ("net.ipv4.ip_unprivileged_port_start", "0"),
+    ("net.ipv4.ping_group_range", "0 65535"),
+];
+
 /// The first two bytes of every address on the services' networks.
 pub const SERVICE_RANGE: [u8; 2] = [198, 19];
 /// The last byte of each address of `main`, which is also the way out for the others.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::options::{ARCH_LABEL, Options};
 use super::programs::GUEST_DIR;
 use crate::sandbox::stream::capabilities::WITHHELD_VARIABLE;
-use crate::sandbox::stream::pod::{PROGRAMS_SOURCE, PROGRAMS_TARGET, PodNetwork};
+use crate::sandbox::stream::pod::{NETWORK_SETTINGS, PROGRAMS_SOURCE, PROGRAMS_TARGET, PodNetwork};
 use crate::sandbox::{
     Arch, ContainerSpec, EngineError, GUEST_PATH, JOB_LABEL, Network, OWNER_LABEL, guest_program,
 };
@@ -171,8 +171,7 @@ pub fn pod(
                 "runAsUser": 0,
                 "runAsGroup": 0,
                 "seccompProfile": {"type": "RuntimeDefault"},
-                // As on Docker, any user may listen on a low port.
-                "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
+                "sysctls": NETWORK_SETTINGS.map(|(name, value)| json!({"name": name, "value": value})),
             },
             "nodeSelector": node_selector,
             "tolerations": tolerations,

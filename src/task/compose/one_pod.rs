@@ -101,6 +101,13 @@ impl Tmpfs {
     }
 }
 
+fn of_target(mount: &Value) -> Option<Obstacle> {
+    let target = mount["target"].as_str()?;
+    let why = format!("bench writes the {target} of each service of a pod");
+    is_among(target, "/etc/hosts /etc/hostname /etc/resolv.conf")
+        .then_some((why, "Remove that mount"))
+}
+
 fn of_mount(mount: &Value, is_main: bool) -> Option<Obstacle> {
     let kind = mount["type"].as_str().unwrap_or_default();
     let (known, known_options) = match kind {
@@ -158,8 +165,10 @@ fn of_key(name: &str, service: &Value, key: &str) -> Option<Obstacle> {
         "security_opt" if words.all(|it| it.starts_with("no-new-privileges")) => None,
         "cap_add" => items(value).find_map(|it| of_capability(&capability_name(it), is_main)),
         "tmpfs" => words.find_map(|it| Tmpfs::parse(it).obstacle(is_main)),
-        "volumes" => items(value).find_map(|it| of_mount(it, is_main)),
-        "secrets" | "configs" => items(value).find_map(|it| other_key(it, "source target")),
+        "volumes" => items(value).find_map(|it| of_mount(it, is_main).or(of_target(it))),
+        "secrets" | "configs" => {
+            items(value).find_map(|it| other_key(it, "source target").or(of_target(it)))
+        }
         "deploy" if is_main => other_key(&value["resources"]["reservations"], "cpus memory"),
         "deploy" if value["replicas"].as_u64().is_some_and(|count| count != 1) => {
             because("a pod has one container for each service")

@@ -59,6 +59,11 @@ fn only_what_a_pod_keeps_as_on_docker_passes() {
         ("tmpfs", json!(["/a:exec,uid=7"]), [false, false]),
         ("tmpfs", json!(["/a:exec,size=50%"]), [false, false]),
         ("volumes", bind("/proc/sys"), [true, true]),
+        (
+            "configs",
+            json!([{"source": "a", "target": "/etc/hosts"}]),
+            [false, false],
+        ),
         ("volumes", bind("/etc"), [false, false]),
         (
             "volumes",
