@@ -13,17 +13,16 @@ set -euo pipefail
 dir=$(realpath -m "$2")
 engine_port=${BENCH_TEST_VM_PORT:-23760}
 shell_port=$((engine_port + 1))
-patience=900
+# shellcheck source=machine.sh
+. "$(dirname "$0")/machine.sh"
 mirror=http://deb.debian.org/debian
 # Testing's own runsc is the same version, and crashes with the Go that built it.
 packages=(
   linux-image-cloud-amd64 tiny-initramfs kmod udev mount iproute2 iptables nftables procps socat
   systemd systemd-sysv dbus dbus-user-session libpam-systemd login passwd apparmor
   docker.io docker-cli rootlesskit slirp4netns uidmap runsc/trixie
-  podman crun netavark aardvark-dns passt catatonit qemu-user qemu-user-binfmt
+  podman crun netavark aardvark-dns passt catatonit
 )
-
-fail() { echo "$1; see $dir/log" >&2; exit 1; }
 
 install_system() {
   # Debian testing's release file expires within a week, which a mirror may lag behind.
@@ -63,9 +62,6 @@ make_disk() {
   mv "$dir/disk.new" "$dir/disk"
 }
 
-# The argument is the name of a pid file.
-is_running() { [ -f "$dir/$1" ] && grep -qaF "$dir" "/proc/$(cat "$dir/$1")/cmdline" 2>/dev/null; }
-
 boot() {
   local forward=hostfwd=tcp:127.0.0.1 options=(root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off quiet)
   # Emulated processors that share a busy machine mostly wait for each other, so there is only one.
@@ -83,15 +79,6 @@ boot() {
 # The argument is how many seconds the commands may take.
 run() { socat -t "$1" - "TCP:127.0.0.1:$shell_port"; }
 
-# wait_for WHAT COMMAND...
-wait_for() {
-  local deadline=$((SECONDS + patience))
-  until "${@:2}" >/dev/null 2>&1; do
-    if [ "$SECONDS" -ge "$deadline" ] || ! is_running qemu.pid; then fail "$1 did not start"; fi
-    sleep 2
-  done
-}
-
 shell_answers() { [ "$(echo 'echo yes' | run 10)" = yes ]; }
 
 case $1 in
@@ -105,22 +92,14 @@ case $1 in
       rm -rf --one-file-system "$dir/root"
     fi
     is_running qemu.pid || boot
-    if ! is_running socat.pid; then
-      # Through a socket, bench talks to the engine as to one on its own machine.
-      setsid socat -b 262144 -t "$patience" "UNIX-LISTEN:$dir/docker.sock,unlink-early,fork,backlog=128" \
-        "TCP:127.0.0.1:$engine_port,nodelay" </dev/null >/dev/null 2>&1 &
-      echo $! >"$dir/socat.pid"
-    fi
     wait_for "the machine" shell_answers
     { echo "set -- ${3:?name an engine}"; cat "$(dirname "$0")/vm-use-engine.sh"; } | run "$patience" >&2
-    wait_for "the engine" timeout 60 docker --host "unix://$dir/docker.sock" version
+    connect_engine "$engine_port"
     ;;
   run) run "$patience" ;;
   down)
     if is_running qemu.pid; then echo sync | run 60 || true; fi
-    for name in socat.pid qemu.pid; do
-      if is_running "$name"; then kill "$(cat "$dir/$name")"; fi
-    done
+    stop_machine
     ;;
   *) echo "unknown command $1" >&2; exit 2 ;;
 esac

@@ -133,7 +133,10 @@ pub fn check_outcome(name: &str, trial: &Trial) {
             "RewardFileNotFoundError",
             &["exit code 127", "not installed"],
         ),
-        "build-fails" => error("SandboxBuildFailedError", &["RUN"]),
+        "build-fails" => error(
+            "SandboxBuildFailedError",
+            &["RUN", "  missing-dependency-marker\n"],
+        ),
         "verifier-hang" => {
             error("VerifierTimeoutError", &[]);
             assert_ne!(trial.text("verifier/test-stdout.txt"), "");

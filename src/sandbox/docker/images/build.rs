@@ -228,6 +228,7 @@ pub fn is_failed_command(message: &str) -> bool {
         "returned a non-zero code",
         "did not complete successfully",
         "executor failed running",
+        "while running runtime: exit status",
     ]
     .iter()
     .any(|sign| message.contains(sign))

@@ -56,7 +56,7 @@ impl<'a> Progress<'a> {
     fn record_classic(&mut self, text: &str) {
         self.write(text.as_bytes());
         let number = self.steps.len() + 1;
-        if text.starts_with(&format!("Step {number}/")) {
+        if text.starts_with(&format!("Step {number}/")) || is_podmans_step(text) {
             self.failed = Some(self.steps.len());
             self.steps.push(BuildStep {
                 name: text.trim().to_owned(),
@@ -143,6 +143,13 @@ impl<'a> Progress<'a> {
         lines.reverse();
         Some((shorten(&plain(&step.name)), lines))
     }
+}
+
+/// `STEP 2/5: …`, which in a build with stages comes after `[1/2] `.
+fn is_podmans_step(text: &str) -> bool {
+    let staged = text.strip_prefix('[').and_then(|it| it.split_once("] "));
+    let rest = staged.map_or(text, |(_, rest)| rest).strip_prefix("STEP ");
+    rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 impl BuildStep {
