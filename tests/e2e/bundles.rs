@@ -137,6 +137,11 @@ fn like_other_agents_a_bundle_is_made_with_no_tools_and_is_the_same_on_a_disk_th
     doctor("disk").expect(0);
     assert!(space.path("disk/AGENTS").exists());
     assert_eq!(bundle_in(&space.path("disk")), usual);
+
+    fs::write(space.path("mine.toml"), AGENT.replace("pure", "typo")).unwrap();
+    for cache in ["cache", "disk"] {
+        assert_has(&doctor(cache).expect(2).stdout, &["typo", "does not exist"]);
+    }
 }
 
 #[test]

@@ -29,6 +29,8 @@ PACKAGES: dict[str, dict[str, str]] = {
         "lib/libterm.so": f"\0{BUILT_FOR}/a:{BUILT_FOR}/b\0after",
     },
     "python": {"bin/python3.12": f"#!/bin/sh\necho {BUILT_FOR}\n", "bin/python": "->python3.12"},
+    # micromamba adds it to every Python.
+    "pip": {"bin/pip": "#!/bin/sh\n"},
     "pure": {"site-packages/pure.py": "x = 1", "python-scripts/pure": "#!/bin/sh\n"},
     # Its npm notes that it ran, where the bundle shows it.
     "nodejs": {
@@ -40,9 +42,8 @@ VERSIONS = {"python": "3.12.0", "nodejs": "22.0.0"}
 
 
 def describe(path: str, text: str) -> dict[str, Any]:
-    if text.startswith("->"):
-        return {"_path": path, "path_type": "softlink"}
-    listed = {"_path": path, "path_type": "hardlink", "size_in_bytes": len(text)}
+    kind = "softlink" if text.startswith("->") else "hardlink"
+    listed = {"_path": path, "path_type": kind, "size_in_bytes": len(text)}
     if BUILT_FOR not in text:
         return listed
     mode = "binary" if "\0" in text else "text"

@@ -100,6 +100,7 @@ impl Maker<'_> {
                 _ = fs::remove_dir_all(root.join(path));
             }
         }
+        _ = fs::remove_file(root.join("runtime/.mambarc"));
         Ok(set_aside)
     }
 

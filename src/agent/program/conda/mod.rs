@@ -17,7 +17,8 @@ use super::{letter_case, off_thread};
 use crate::problem::Problem;
 use crate::tree::Entry;
 
-const CREATE: &str = "create --quiet --yes --override-channels --channel conda-forge --no-pyc";
+/// With `--quiet` it would not say why it failed.
+const CREATE: &str = "create --yes --override-channels --channel conda-forge --no-pyc";
 /// It brings npm, to a machine that has none.
 const NODE_VERSION: &str = "22";
 
@@ -78,7 +79,12 @@ impl Environment<'_> {
         let places = [&downloads, &unused].map(|path| path.to_string_lossy().into_owned());
         env.push(("CONDA_PKGS_DIRS", places[0].as_str()));
         args.extend(["--prefix", places[1].as_str(), "--download-only", "--json"]);
-        let answer = micromamba::run(clients, &args, scratch, &env).await?;
+        let answer = micromamba::run(clients, &args, scratch, &env).await;
+        if answer.is_err() {
+            // Only without `--json` does it print its errors as errors.
+            micromamba::run(clients, &args[..args.len() - 1], scratch, &env).await?;
+        }
+        let answer = answer?;
         let solution: Solution = serde_json::from_str(&answer).map_err(|error| {
             Problem::new(
                 format!("micromamba's list of packages cannot be read: {error}"),
