@@ -129,3 +129,27 @@ fn images_go_after_their_last_trial_and_clean_removes_only_what_bench_made() {
     assert_eq!(left, ["local/base\n", "mine\n", "mine\n"]);
     assert_eq!(bench(&["clean", "--json"]).json(), json!([]));
 }
+
+#[test]
+fn podman_is_found_by_its_own_variable_also_on_a_resume() {
+    let space = Workspace::new();
+    space.task("sound");
+    // Podman serves the same API, so the tests' own engine stands in for it.
+    let engine = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]);
+    let nowhere = format!("unix://{}", space.path("none.sock").display());
+    let run = |args: &[&str], podman: &str, docker: &str| {
+        let variables = [("CONTAINER_HOST", podman), ("DOCKER_HOST", docker)];
+        Ran::of(space.bench(args).envs(variables))
+    };
+    let new = ["run", "-p", "tasks", "--job-name", "job", "-e", "podman"];
+    let refused = run(&new, &nowhere, engine.trim()).expect(2);
+    assert_has(&refused.stderr, &["none.sock", "podman.socket"]);
+
+    run(&new, engine.trim(), &nowhere).expect(0);
+    let resume = ["run", "--resume", "jobs/job", "-k", "2"];
+    run(&resume, engine.trim(), &nowhere).expect(0);
+    let job = space.job();
+    let rewards = Vec::from_iter(job.trials().iter().map(Trial::reward));
+    assert_eq!(rewards, [Some(1.0); 2]);
+    assert_eq!(job.json("config.json")["environment"]["type"], "podman");
+}
