@@ -16,7 +16,8 @@ pub fn for_command() -> io::Result<Runtime> {
 }
 
 /// A trial stays on one thread, with all that it spawns. A streamed event passes through five tasks,
-/// and waking other threads to share them would cost more than the work does.
+/// and waking other threads to share them would cost more than the work does. Other trials share
+/// the thread, so work that may block for long belongs in `block_in_place`.
 pub fn for_trial(index: usize) -> Handle {
     static ALL: [OnceLock<io::Result<Runtime>>; TRIAL_THREADS] =
         [const { OnceLock::new() }; TRIAL_THREADS];

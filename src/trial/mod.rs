@@ -29,8 +29,8 @@ pub use self::environment::context_pins::ContextPins;
 pub use self::environment::images::{ImagePins, Obtained};
 pub use self::environment::removals::Removals;
 use self::environment::resources::Resources;
-pub use self::environment::spares::{MAX_SPARES, discard_spares, start_spare};
-use self::environment::{entrypoint, exhaustion, spares};
+pub use self::environment::spares::{MAX_SPARES, discard_spare, discard_spares, start_spare};
+use self::environment::{entrypoint, exhaustion};
 pub use self::failure::Failure;
 use self::failure::{Result, TrialError};
 use self::journal::Journal;
@@ -76,14 +76,14 @@ pub async fn run(context: &Context, assignment: Assignment<'_>) -> FinishedTrial
     let failure = steps::conclude(whole, &mut journal, failure);
     let failure = turns::grade(whole, &mut journal, &mut resources, failure).await;
     let retry_after = failure.as_ref().and_then(|failure| failure.retry_after);
-    let saved = journal.record(failure);
+    let saved = tokio::task::block_in_place(|| journal.record(failure));
     if saved && journal.result.verifier_result.is_some() {
         // One that stays does no harm, and `bench clean` frees it.
         let _ = discard_snapshot(whole.trial_dir);
     }
     kept::discard_if_unwanted(whole, &journal.result);
     resources.release(&mut journal, &context.removals).await;
-    spares::discard(context, whole.trial_dir).await;
+    discard_spare(context, whole.trial_dir).await;
     FinishedTrial {
         result: journal.result,
         saved,

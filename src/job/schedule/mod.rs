@@ -394,7 +394,9 @@ impl<'a> Dispatcher<'a> {
             row.as_ref()
                 .is_none_or(|row| row.is_resumable() || row.attempt > 1)
         });
-        if !self.worker.context.removals.finish().await || was_cut {
+        let removals = &self.worker.context.removals;
+        removals.finish().await;
+        if was_cut || removals.needs_sweep() {
             self.sweep().await;
         }
         Finished {

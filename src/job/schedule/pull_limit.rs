@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use super::Dispatcher;
 use crate::job::Event;
 use crate::sandbox::PullLimit;
-use crate::trial::Obtained;
+use crate::trial::{Obtained, discard_spare};
 
 #[derive(Default)]
 pub struct Waiting {
@@ -107,6 +107,8 @@ impl Dispatcher<'_> {
     }
 
     fn set_aside(&mut self, index: usize, limit: PullLimit) {
+        let (worker, dir) = (self.worker.clone(), self.job().trial_dir(index));
+        (self.removals).spawn(async move { discard_spare(&worker.context, &dir).await });
         if self.waiting.notices.insert(limit.notice().to_owned()) {
             self.emit(&Event::Notice(limit.notice().to_owned()));
         }

@@ -1,6 +1,6 @@
 //! Takes one trial to its end, trying again after faults that are not the agent's or the task's.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ impl Worker {
     /// Starts the container of a waiting trial, if the job has its image.
     pub fn start_spare(self: &Arc<Self>, index: usize) {
         let (job, spares) = (&self.job, &self.context.spares);
-        let dir = job.dir.path.join(&job.plan.trials[index].name);
+        let dir = job.trial_dir(index);
         if spares.has_room_for(&dir)
             && let Some((source, _)) = job.needs(index).images.first()
             && let Some(image) = spares.image(source)
@@ -79,15 +79,15 @@ impl Worker {
             let starting = async move {
                 let (job, planned) = (&worker.job, &worker.job.plan.trials[index]);
                 let (task, work) = (&job.inputs.tasks[&planned.task], job.work(index, &dir));
-                let treatment = job.treatment(index);
-                trial::start_spare(&worker.context, (task, &dir), work, treatment, &image).await
+                let (work, stop) = ((work, job.treatment(index)), &worker.no_more_tries);
+                trial::start_spare(&worker.context, (task, &dir), work, &image, stop).await
             };
             spares.add(key, runtimes::for_trial(index).spawn(starting));
         }
     }
 
     async fn attempt(&self, index: usize) -> FinishedTrial {
-        let dir = self.job.dir.path.join(&self.job.plan.trials[index].name);
+        let dir = self.job.trial_dir(index);
         trial::run(&self.context, self.job.assignment(index, &dir)).await
     }
 }
@@ -100,7 +100,7 @@ impl Job {
         request: ShellRequest<'_>,
     ) -> Result<i32, Failure> {
         let context = self.context(interrupt, mpsc::unbounded_channel().0);
-        let dir = self.dir.path.join(&self.plan.trials[0].name);
+        let dir = self.trial_dir(0);
         trial::shell(&context, self.assignment(0, &dir), request).await
     }
 
@@ -128,9 +128,13 @@ impl Job {
         }
     }
 
+    pub(super) fn trial_dir(&self, index: usize) -> PathBuf {
+        self.dir.path.join(&self.plan.trials[index].name)
+    }
+
     pub(super) fn needs(&self, index: usize) -> Needs {
         let planned = &self.plan.trials[index];
-        let work = self.work(index, &self.dir.path.join(&planned.name));
+        let work = self.work(index, &self.trial_dir(index));
         let task = &self.inputs.tasks[&planned.task];
         let has_agent = matches!(work, Work::Agent(_)) || !task.config.verifier.is_separate;
         task.needs(has_agent, self.plan.settings.force_build)

@@ -76,6 +76,8 @@ impl Session {
         &self,
         mut attempt: impl FnMut(&mut Mux) -> Option<T>,
     ) -> Result<T, GuestError> {
+        // A transfer that never has to wait must still let the thread's other trials run.
+        tokio::task::coop::consume_budget().await;
         let outcome = self.whenever(&self.changed, |mux| {
             let loss = self.reason.get();
             let value = attempt(mux).map(Ok);

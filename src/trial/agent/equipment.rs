@@ -129,7 +129,7 @@ async fn give_skills(
             owner: Owner::User(stage.agent_user()),
         };
         let target = format!("{STAGED_SKILLS}/{}", skill.name());
-        let files = tree::walk(&skill.path)?;
+        let files = tokio::task::block_in_place(|| tree::walk(&skill.path))?;
         container.guest.upload(&target, &files, how).await?;
     }
     sources.extend((!added.skills.is_empty()).then_some(STAGED_SKILLS));

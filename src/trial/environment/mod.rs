@@ -127,11 +127,7 @@ async fn try_start(
     let spare = spares::claim(stage, &mut spec).await;
     let stack = services::plan_stack(stage, journal, resources, plan, &mut spec).await?;
     journal.note(format_args!("container {}", spec.name));
-    resources.add_container(
-        purpose,
-        &spec.name,
-        spares::may_overlap(stage.context, request),
-    );
+    resources.add_container(purpose, &spec.name, spares::may_overlap(stage, request));
     let limit = plan.settings.build_timeout + backend.queue_time();
     let starting = async {
         if let Some(guest) = spare {
@@ -197,9 +193,8 @@ pub async fn prepare(
             false => stage.agent_user(),
         };
         let workdir = &container.guest.facts().workdir;
-        container
-            .upload_as(user, workdir, &tree::walk(files)?)
-            .await?;
+        let files = tokio::task::block_in_place(|| tree::walk(files))?;
+        container.upload_as(user, workdir, &files).await?;
     }
     let ready = await_ready(stage, container, &request.plan).await;
     exhaustion::check(stage, journal, container).await?;

@@ -13,7 +13,7 @@ const MAX_UNDER_WAY: u32 = 8;
 pub struct Removals {
     backend: Arc<dyn Backend>,
     room: Arc<Semaphore>,
-    has_failed: AtomicBool,
+    needs_sweep: AtomicBool,
 }
 
 impl Removals {
@@ -21,7 +21,7 @@ impl Removals {
         Arc::new(Self {
             backend,
             room: Arc::new(Semaphore::new(MAX_UNDER_WAY as usize)),
-            has_failed: AtomicBool::new(false),
+            needs_sweep: AtomicBool::new(false),
         })
     }
 
@@ -30,15 +30,24 @@ impl Removals {
         let place = self.room.clone().acquire_owned().await;
         let this = self.clone();
         tokio::spawn(async move {
-            let failed = this.backend.destroy(&name).await.is_err();
-            this.has_failed.fetch_or(failed, Ordering::Relaxed);
+            if this.backend.destroy(&name).await.is_err() {
+                this.ask_for_sweep();
+            }
             drop(place);
         });
     }
 
-    /// Waits for those that have begun, and says whether all of the job's have worked.
-    pub async fn finish(&self) -> bool {
+    /// For a container that the engine may yet create, after its removal has found nothing.
+    pub fn ask_for_sweep(&self) {
+        self.needs_sweep.store(true, Ordering::Relaxed);
+    }
+
+    pub fn needs_sweep(&self) -> bool {
+        self.needs_sweep.load(Ordering::Relaxed)
+    }
+
+    /// Waits for those that have begun.
+    pub async fn finish(&self) {
         drop(self.room.acquire_many(MAX_UNDER_WAY).await);
-        !self.has_failed.load(Ordering::Relaxed)
     }
 }

@@ -4,15 +4,18 @@
 //! if that is the very container which it would have started.
 
 use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::{ContainerRequest, describe};
 use crate::sandbox::stream::Guest;
-use crate::sandbox::{ContainerSpec, Image};
+use crate::sandbox::{ContainerSpec, Image, Network};
 use crate::task::{ImageSource, Task};
 use crate::treatment::Treatment;
 use crate::trial::{Context, Purpose, Stage, Work, agent};
@@ -21,6 +24,8 @@ use crate::trial::{Context, Purpose, Stage, Work, agent};
 pub const MAX_SPARES: usize = 4;
 /// More than are made ahead with the usual settings.
 const MAX_IMAGES: usize = 256;
+/// For a spare to show that it still runs.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Spare {
     spec: ContainerSpec,
@@ -65,48 +70,58 @@ impl Spares {
 }
 
 /// Whether such a container can wait for its trial, or for its removal, and keep nothing from others.
-pub(super) fn may_overlap(context: &Context, request: &ContainerRequest) -> bool {
-    let plan = &request.plan;
-    context.backend.allows_spares() && plan.project.is_none() && plan.settings.gpus == 0
+pub(super) fn may_overlap(stage: &Stage, request: &ContainerRequest) -> bool {
+    let (plan, mounts) = (&request.plan, &stage.task.config.agent.mounts);
+    stage.context.backend.allows_spares()
+        && plan.project.is_none()
+        && plan.settings.gpus == 0
+        && mounts.iter().all(|mount| mount.read_only)
 }
 
 /// Starts the first container of a trial that has not begun. A failure is left for it to find.
 pub async fn start_spare(
     context: &Context,
     (task, dir): (&Task, &Path),
-    work: Work<'_>,
-    treatment: Option<&Treatment>,
+    (work, treatment): (Work<'_>, Option<&Treatment>),
     image: &Image,
+    stop: &CancellationToken,
 ) -> Option<Spare> {
     let (whole, backend) = (&Stage::whole(context, task, dir), &context.backend);
-    let request = match work {
-        Work::Agent(ready) => agent::first_request(whole, ready, treatment, image).await,
-        Work::Saved | Work::CopiedFrom(_) => ContainerRequest::new(whole, Purpose::Tests),
+    let planning = async {
+        let request = match work {
+            Work::Agent(ready) => agent::first_request(whole, ready, treatment, image).await,
+            Work::Saved | Work::CopiedFrom(_) => ContainerRequest::new(whole, Purpose::Tests),
+        };
+        let request = request.ok().filter(|it| may_overlap(whole, it))?;
+        let (spec, _) = describe(whole, &request, image).await.ok()?;
+        (!looks_up_names(&spec)).then_some((spec, request.plan.settings.build_timeout))
     };
-    let request = request.ok().filter(|it| may_overlap(context, it))?;
-    let (spec, _) = describe(whole, &request, image).await.ok()?;
-    // A guest takes what is newer than its container for the trial's own.
-    if spec.mounts.iter().any(|mount| !mount.read_only) {
-        return None;
-    }
-    let starting = timeout(request.plan.settings.build_timeout, async {
+    let (spec, limit) = stop.run_until_cancelled(planning).await??;
+    let starting = timeout(limit, async {
         backend.create(&spec).await?;
         backend.start(&spec).await
     });
-    match context.interrupt.soft.run_until_cancelled(starting).await {
-        Some(Ok(Ok(guest))) => Some(Spare { spec, guest }),
-        _ => {
-            context.removals.begin(spec.name).await;
-            None
-        }
+    match stop.run_until_cancelled(starting).await {
+        Some(Ok(Ok(guest))) => return Some(Spare { spec, guest }),
+        Some(Ok(Err(_))) => {}
+        Some(Err(_)) | None => context.removals.ask_for_sweep(),
     }
+    context.removals.begin(spec.name).await;
+    None
+}
+
+/// A firewall does that only as it starts, and the answers could be old by the time of the trial.
+fn looks_up_names(spec: &ContainerSpec) -> bool {
+    let is_name = |(host, _): &(String, _)| host.parse::<IpAddr>().is_err();
+    matches!(&spec.network, Network::Firewall(firewall) if firewall.named.iter().any(is_name))
 }
 
 /// The guest of the trial's spare, if that fits `wanted` and still runs. `wanted` then gets its name.
 pub(super) async fn claim(stage: &Stage<'_>, wanted: &mut ContainerSpec) -> Option<Guest> {
     let Spare { mut spec, guest } = stage.context.spares.take(stage.trial_dir).await?;
     let name = std::mem::replace(&mut spec.name, wanted.name.clone());
-    if spec == *wanted && guest.remote().ping().await.is_ok() {
+    let remote = guest.remote();
+    if spec == *wanted && matches!(timeout(PATIENCE, remote.ping()).await, Ok(Ok(()))) {
         wanted.name = name;
         return Some(guest);
     }
@@ -115,8 +130,8 @@ pub(super) async fn claim(stage: &Stage<'_>, wanted: &mut ContainerSpec) -> Opti
     None
 }
 
-/// For a trial that has ended without asking for its spare.
-pub async fn discard(context: &Context, trial_dir: &Path) {
+/// For a trial that has ended, or has to wait, without asking for its spare.
+pub async fn discard_spare(context: &Context, trial_dir: &Path) {
     if let Some(Spare { spec, guest }) = context.spares.take(trial_dir).await {
         drop(guest);
         context.removals.begin(spec.name).await;
@@ -127,6 +142,6 @@ pub async fn discard(context: &Context, trial_dir: &Path) {
 pub async fn discard_spares(context: &Context) {
     let dirs = Vec::from_iter(context.spares.starting.lock().keys().cloned());
     for dir in dirs {
-        discard(context, &dir).await;
+        discard_spare(context, &dir).await;
     }
 }

@@ -32,7 +32,7 @@ pub async fn grade(
     resources.close_gates(journal);
     resources.destroy_all(journal).await;
     // A copy for each turn could fill the disk.
-    let _ = fs::remove_dir_all(dir.join(ARTIFACTS_DIR));
+    let _ = tokio::task::block_in_place(|| fs::remove_dir_all(dir.join(ARTIFACTS_DIR)));
     let _ = fs::remove_file(dir.join(LISTING_FILE));
     if journal.result.bench.judge.is_some() {
         return Err(Failure::new(ErrorKind::WorkIncomplete, HAS_JUDGE));

@@ -272,7 +272,7 @@ async fn fetch(
     if scratch.is_some() && first_stop.exists() {
         file_on_the_way.map(fs::remove_file).transpose()?;
         fs::create_dir_all(destination.parent().unwrap_or(&stage.dir))?;
-        move_over(&first_stop, &destination)?;
+        tokio::task::block_in_place(|| move_over(&first_stop, &destination))?;
         collected.share_masks(entry, &got.listing);
     }
     if !got.omissions.is_empty() {

@@ -171,7 +171,7 @@ pub fn copy(stage: &Stage, journal: &mut Journal, source: &Path) -> Result<Saved
     }
     for name in [AGENT_DIR, ARTIFACTS_DIR, TREATMENT_DIR] {
         if source.join(name).is_dir() {
-            tree::copy(&source.join(name), &stage.dir.join(name))?;
+            tokio::task::block_in_place(|| tree::copy(&source.join(name), &stage.dir.join(name)))?;
         }
     }
     for log in [

@@ -114,7 +114,8 @@ pub async fn take(
 
 /// A snapshot never changes, so two trials or names can share one file.
 pub fn link(from: &Path, to: &Path) -> io::Result<()> {
-    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))
+    fs::hard_link(from, to)
+        .or_else(|_| tokio::task::block_in_place(|| fs::copy(from, to)).map(drop))
 }
 
 /// Lays the snapshot in `path` over a new container. Returns the first thing that it then lacks.
