@@ -197,7 +197,13 @@ fn layer(mark: &str, is_runnable: bool) -> Vec<u8> {
         header
     };
     let mut archive = tar::Builder::new(Vec::new());
-    for (path, bytes) in [("bin/busybox", &busybox[..]), ("mark", mark.as_bytes())] {
+    // By this, bench takes it for an image with glibc.
+    let loader = ("lib64/ld-linux-x86-64.so.2", &[][..]);
+    for (path, bytes) in [
+        ("bin/busybox", &busybox[..]),
+        ("mark", mark.as_bytes()),
+        loader,
+    ] {
         let mut header = header(tar::EntryType::Regular, bytes.len());
         archive.append_data(&mut header, path, bytes).unwrap();
     }

@@ -2,27 +2,47 @@
 
 use std::fs;
 
-use serde_json::json;
-use sha2::{Digest, Sha256};
-
 use super::registry::FOREIGN;
 use super::*;
 
-/// An agent with a build in the cache for each architecture. It writes down which one it is.
+/// It writes down which processor its program is for.
+const AGENT: &str = r#"
+[program]
+file = "either"
+version_marker = "BusyBox v"
+npm.path = "either"
+npm.packages = { x86_64-glibc = "amd64", aarch64-glibc = "arm64" }
+
+[options.binary]
+help = "Your own build"
+type = "path"
+role = "binary"
+
+[run]
+command = ["sh", "-c", """
+case $(busybox od -An -j18 -N1 -tx1 $0) in *3e) echo amd64 ;; *b7) echo arm64 ;; esac > /app/agent
+""", "{program}"]
+stdin = "{instruction}"
+"#;
+
+/// A stand-in that hands out the files beside it.
+const NPM: &str = r#"#!/bin/sh
+[ "$1" = view ] || tar -C "${0%/*}/${2%@*}" -czf package.tgz either
+"#;
+
 fn run_agent(space: &Workspace, flags: &[&str]) -> Ran {
-    for (name, arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
-        let dir = space.path(&format!("cache/agents/either/{name}-glibc/1.0.0"));
-        let program = format!("#!/bin/sh\necho {arch} > /app/agent\n");
-        let digest = hex::encode(Sha256::digest(&program));
-        let receipt = json!({"version": "1.0.0", "digest": digest, "size": program.len()});
-        fs::create_dir_all(&dir).unwrap();
-        fs::write(dir.join("either"), program).unwrap();
-        fs::write(dir.join("receipt.json"), receipt.to_string()).unwrap();
+    let mut program = fs::read(busybox()).unwrap();
+    for (arch, machine) in [("amd64", 0x3e), ("arm64", 0xb7)] {
+        program[18] = machine;
+        fs::create_dir_all(space.path(&format!("npm/{arch}"))).unwrap();
+        fs::write(space.path(&format!("npm/{arch}/either")), &program).unwrap();
     }
-    let agent = "name = 'either'\nrun = {command = ['{program}'], stdin = '{instruction}'}\n\
-        program = {file = 'either', version_marker = 'v', npm = {path = 'either', packages = {}}}";
-    fs::write(space.path("either.toml"), agent).unwrap();
+    fs::write(space.path("either.toml"), AGENT).unwrap();
+    fs::write(space.path("script"), NPM).unwrap();
+    Ran::of(space.command("install").args(["script", "npm/npm"])).expect(0);
+    let (npm, usual) = (space.path("npm"), std::env::var("PATH").unwrap());
     let mut command = space.run_command(&[&["--agent=./either.toml"], flags].concat());
+    command.env("PATH", format!("{}:{usual}", npm.display()));
     Ran::of(command.env("BENCH_CACHE_DIR", space.path("cache")))
 }
 
@@ -82,16 +102,10 @@ fn an_image_that_exists_only_for_the_other_processor_gets_that_processors_agent(
 #[test]
 fn the_users_own_build_of_an_agent_may_be_for_the_images_processor() {
     let (space, registry) = (Workspace::new(), Registry::start());
-    prebuilt(&space, "a", &registry.push("plain", FOREIGN, FOREIGN));
-    let mut program = fs::read(busybox()).unwrap();
-    program[18] = if FOREIGN == "arm64" { 183 } else { 62 };
-    fs::write(space.path("own"), program).unwrap();
-    let agent = "name = 'own'\nprogram = {file = 'own', version_marker = 'BusyBox v'}\nrun = {stdin = '{instruction}', \
-        command = ['sh', '-c', 'test -x $0 && echo done > /app/answer.txt', '{program}']}";
-    fs::write(space.path("own.toml"), agent).unwrap();
-    space
-        .run(&["--agent=./own.toml", "--ak=binary=own"])
-        .expect(0);
+    let image = registry.push("plain", FOREIGN, FOREIGN);
+    prebuilt(&space, "a", &image).passes_if(&all_are(FOREIGN, ""));
+    let ran = run_agent(&space, &[&format!("--ak=binary=npm/{FOREIGN}/either")]).expect(0);
+    assert!(!ran.stderr.contains("Fetching"), "{}", ran.stderr);
     assert_all_pass(&space.job(), 1);
 }
 
