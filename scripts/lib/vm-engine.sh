@@ -68,7 +68,7 @@ boot() {
   local processors=(-accel tcg -cpu Nehalem -smp 1)
   # Without these flags, a /dev/kvm is PVM's. It opens, and then does not boot an ordinary kernel.
   if grep -qwE 'vmx|svm' /proc/cpuinfo; then processors=(-accel kvm -accel tcg -cpu max -smp 2); fi
-  options+=(init_on_alloc=0 audit=0 systemd.wants=ports.service systemd.getty_auto=no)
+  options+=(norandmaps init_on_alloc=0 audit=0 systemd.wants=ports.service systemd.getty_auto=no)
   options+=(systemd.mask={systemd-udev-trigger,systemd-udevd,systemd-journal-flush,ldconfig}.service)
   qemu-system-x86_64 -daemonize -pidfile "$dir/qemu.pid" "${processors[@]}" -m 4096 -display none \
     -no-reboot -serial "file:$dir/log" -kernel "$dir/kernel" -initrd "$dir/initrd" -append "${options[*]}" \

@@ -93,6 +93,10 @@ fn has_heard_bye() -> bool {
 
 pub async fn over_stdio() -> Result<()> {
     let link = Link::stdio()?;
+    if gvisor::is_the_kernel() {
+        // There /proc/1/fd is open, and a script's log for `docker logs` would break the stream.
+        sys::discard_output()?;
+    }
     link.greeting().await?;
     link.carry(|| ()).await
 }

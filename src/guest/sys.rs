@@ -89,6 +89,7 @@ mod c {
         pub fn statvfs(path: *const c_char, counts: &mut [u64; 16]) -> c_int;
         #[cfg(target_env = "gnu")]
         pub safe fn mallopt(option: c_int, value: c_int) -> c_int;
+        pub fn dup2(from: c_int, to: c_int) -> c_int;
         pub fn fork() -> i32;
         pub fn signal(signal: c_int, handler: usize) -> usize;
         pub fn setgroups(count: usize, groups: *const u32) -> c_int;
@@ -242,6 +243,16 @@ pub fn attribute_names(path: &std::path::Path) -> Vec<u8> {
     let size = unsafe { c::llistxattr(path.as_ptr(), names.as_mut_ptr().cast(), names.len()) };
     names.truncate(size.try_into().unwrap_or(0));
     names
+}
+
+/// Points standard output and standard error at /dev/null.
+pub fn discard_output() -> io::Result<()> {
+    let null = File::options().write(true).open("/dev/null")?;
+    for fd in [1, 2] {
+        // SAFETY: these two stay open, and nothing in the guest owns them.
+        check(unsafe { c::dup2(null.as_raw_fd(), fd) })?;
+    }
+    Ok(())
 }
 
 pub fn start_session() -> io::Result<()> {

@@ -114,7 +114,12 @@ impl Experiment<'_> {
         let swaps = (self.revived.iter().chain(more).cloned())
             .chain(own)
             .chain(rewards.iter().map(|path| hidden(path)));
-        let work = self.report(left.min(self.limit));
+        // A stub answers at once, so the time that the tests took says nothing of the real tool's.
+        let limit = match more.is_empty() {
+            true => self.limit,
+            false => self.limit + self.tests.command.deadline.unwrap_or_default(),
+        };
+        let work = self.report(left.min(limit));
         match self.container.guest.with_swaps(swaps.collect(), work).await {
             Err(GuestError::Refused(_)) => Ok(Report::Nothing),
             report => report,

@@ -41,6 +41,7 @@ use crate::trial::{Container, Failure, Journal, Purpose, Result, Stage};
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAX_NAMED_FILES: usize = 20;
 /// A probe gets this on top of the time that the tests took, and all together get four times that.
+/// Without the agent's files, they also get the tests' own time limit.
 const PROBE_TIME: Duration = Duration::from_secs(30);
 
 /// What is known of one task's or step's tests.
@@ -157,7 +158,7 @@ async fn examine(
         tests: run,
         revived: &revived,
         limit,
-        deadline: Instant::now() + 4 * limit,
+        deadline: Instant::now() + 4 * limit + run.command.deadline.unwrap_or_default(),
     };
     for probe in &tests.tooling.probes {
         let mut suspects = changes.found_by(&probe.watches);
