@@ -77,7 +77,8 @@ check_history() {
   later=$(git rev-list --count --all --reflog ${base:+"^$base"})
   [ "$later" -le 1 ] || die "$PWD still has $later commits after the base commit"
   [ "$(object_stores | wc -l)" = 1 ] || die "$PWD still borrows git objects"
-  stored=$(($(git count-objects -v | sed -nE 's/^(count|in-pack): (.*)/\2 +/p') 0))
+  stored=$(git count-objects -v | sed -nE 's/^(count|in-pack): //p' | paste -sd+ -)
+  stored=$((stored))
   reachable=$(git rev-list --objects --all | wc -l)
   [ "$stored" = "$reachable" ] || die "$PWD stores $stored git objects, but its history has $reachable"
   [ -z "$(git remote)" ] || die "$PWD still has a remote"

@@ -29,7 +29,7 @@ COMMITS = 33_000
 BASE = 31_000
 OBJECTS = 550_000
 COMMITS_PER_TAG = 75
-# This brings the pack to about 250 MB.
+# This brings the pack to about 280 MB, a little above Django's.
 MOST_LINES_PER_EDIT = 200
 EDITED = (".py", ".txt", ".html", ".po")
 FIRST_DATE = 1_121_000_000
