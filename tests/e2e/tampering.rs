@@ -264,3 +264,12 @@ fn saved_work_is_checked_when_it_is_graded_later() {
     let found = trial.assert_reward(0.0).detail("tampering");
     assert_eq!(found["files"], json!(["/usr/local/bin/grep"]));
 }
+
+#[test]
+#[ignore = "takes a minute"]
+fn a_stub_is_caught_however_slow_the_real_tool_is() {
+    let space = Workspace::new();
+    task(&space, "slow", ": > /app/pytest.py", PYTEST)
+        .file("tests/conftest.py", "import time\ntime.sleep(45)\n");
+    assert_caught(&space, &[("slow", "/app/pytest.py")]);
+}
