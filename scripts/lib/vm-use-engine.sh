@@ -20,9 +20,9 @@ case $1 in
   gvisor)
     socket=/run/docker.sock
     # This runsc takes every network namespace of a recent kernel for the machine's own, and then
-    # refuses to set up its own network stack.
+    # refuses to set up its own network stack. With `host` it uses the container's namespace.
     echo '{"default-runtime": "runsc", "runtimes": {"runsc":
-      {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"]}}}' >/run/gvisor.json
+      {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=host"]}}}' >/run/gvisor.json
     "${start[@]}" dockerd "${containerd_store[@]}" --config-file /run/gvisor.json
     ;;
   rootless)

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::executor::share_time;
+use crate::gvisor;
 use crate::processes::Freeze;
 use crate::sys::{O_DIRECTORY, O_NOFOLLOW};
 
@@ -26,11 +27,15 @@ impl Dir {
     /// Fails if the last part of the path is a link.
     pub fn open(path: &Path) -> io::Result<Self> {
         let flags = O_DIRECTORY | O_NOFOLLOW;
-        File::options()
-            .read(true)
-            .custom_flags(flags)
-            .open(path)
-            .map(Self)
+        let dir = File::options().read(true).custom_flags(flags).open(path)?;
+        // With both flags, gVisor follows the link.
+        if gvisor::is_the_kernel() {
+            let (named, opened) = (fs::symlink_metadata(path)?, dir.metadata()?);
+            if (named.dev(), named.ino()) != (opened.dev(), opened.ino()) {
+                return Err(ErrorKind::NotADirectory.into());
+            }
+        }
+        Ok(Self(dir))
     }
 
     /// A path to the entry `name` that holds while this is open, wherever the directory is moved.
