@@ -74,10 +74,15 @@ fn provide_other(own_arch: &str, program: &Path) -> Result<(), Box<dyn Error>> {
         if list.exists() {
             println!("cargo::rerun-if-changed={}", list.display());
         }
-        if libraries.join(&target).exists() {
-            compile(&target, Some("rust-lld"), program)?;
-        } else {
+        fs::write(program, [])?;
+        if libraries.join(&target).exists()
+            && let Err(failure) = compile(&target, Some("rust-lld"), program)
+        {
+            if env::var_os("BENCH_RELEASE").is_some() {
+                return Err(failure);
+            }
             fs::write(program, [])?;
+            println!("cargo::warning=bench gets no guest for {arch}: Rust cannot link {target}");
         }
     }
     let digest = hex::encode(Sha256::digest(fs::read(program)?));

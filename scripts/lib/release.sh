@@ -25,13 +25,14 @@ install_release_tools() {
 
 # Prints the program's path. zig links against the symbols of a glibc that the machine need not have.
 build_release() (
+  set -e
   local other=aarch64-unknown-linux-musl guest=${CARGO_TARGET_DIR:-$checkout/target}/other-guest
   if [ "$(uname -m)" = aarch64 ]; then other=x86_64-unknown-linux-musl; fi
   # build.rs itself compiles it where Rust has that target.
   if [ ! -d "$(rustc --print sysroot)/lib/rustlib/$other" ]; then
     if is_debian && have micromamba; then
       mkdir -p "$(dirname "$guest")"
-      compile_guest "$other" "$guest.new" >&2 || exit
+      compile_guest "$other" "$guest.new" >&2
       # A newer file would have cargo compile bench again.
       cmp -s "$guest.new" "$guest" || mv "$guest.new" "$guest"
       BENCH_OTHER_GUEST=$(realpath "$guest")
@@ -54,6 +55,18 @@ check_glibc() {
     die "$1 needs glibc $needed, and a release only $release_glibc" "Let scripts/release build it."
 }
 
+# The guests are static programs, so they hold parts of these libraries.
+system_licences() {
+  local file
+  echo "bench includes Rust's standard library (MIT or Apache-2.0). Its guests also include parts of"
+  echo "the GNU C Library (LGPL-2.1-or-later) or musl (MIT), of GCC's run-time library"
+  echo "(GPL-3.0 with the GCC Runtime Library Exception) and of LLVM's libunwind (Apache-2.0 with"
+  echo "LLVM's exceptions). bench's source builds them again with any other version of those."
+  for file in /usr/share/doc/{libc6-dev,musl}/copyright /usr/share/common-licenses/LGPL-2.1; do
+    if [ -e "$file" ]; then printf '\n\n' && cat "$file"; fi
+  done
+}
+
 # lay_out PROGRAM DIR: the files, as they go below /usr/local or ~/.local.
 lay_out() {
   local bench=$2/bin/bench share=$2/share
@@ -68,6 +81,7 @@ lay_out() {
   cargo metadata --locked --format-version 1 --manifest-path "$checkout/Cargo.toml" \
     --filter-platform "$(uname -m)-unknown-linux-gnu" |
     python3 "$checkout/scripts/lib/licences.py" >"$share/doc/bench/LICENSES-crates.txt"
+  system_licences >"$share/doc/bench/LICENSES-system.txt"
   chmod -R u=rwX,go=rX "$2"
 }
 

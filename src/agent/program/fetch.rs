@@ -104,10 +104,12 @@ impl Clients {
             return Ok(Package::Tarball(downloaded(dir, "tgz")?, path.into()));
         }
         let pip = source.pip.as_ref().filter(|_| platform.libc == Libc::Glibc);
-        if let Some(pip) = pip {
+        let is_default = version.is_some() && version == source.version.as_deref();
+        let takes_own_npm =
+            version.is_some() && !is_default && npm.is_some() && self.cache.is_some();
+        if let Some(pip) = pip.filter(|_| !takes_own_npm) {
             let arch = arch_name(platform.arch);
             let tags = ["2_17", "2_28"].map(|glibc| format!("--platform=manylinux_{glibc}_{arch}"));
-            let is_default = version.is_some() && version == source.version.as_deref();
             let spec = match pip.release.as_ref().filter(|_| is_default) {
                 Some(release) => format!("{}=={release}", pip.package),
                 None => pip.package.clone(),

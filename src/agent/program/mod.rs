@@ -165,7 +165,7 @@ impl Supply {
                     self.agent, receipt.version
                 ),
                 "Only npm can fetch a chosen version, since pip's package is numbered otherwise. \
-                 Install npm, give --ak version=latest, or name a build with --ak binary=PATH.",
+                 Give --ak version=latest, or name a build with --ak binary=PATH.",
             ));
         }
         Ok(self.installed(versions.program(version), receipt))
