@@ -265,29 +265,45 @@ impl Images {
             labels: labels.map(|(key, value)| (key.to_owned(), value)).into(),
             skips_cache: is_forced,
         };
-        self.builds
-            .run(log, build::build(self, &order, log))
-            .await?;
+        let building = self.builds.run(log, build::build(self, &order, log));
+        let image = self.replace(text.clone(), existing, building).await?;
         self.ledger.lock().built.insert(name);
-        let image = self.just_made(text).await?;
-        self.retire(existing, &image).await;
         Ok(image)
     }
 
-    /// Names an image that a new build displaced. Another job may still use it, and with no
-    /// name `bench clean` could not tell it from a user's.
-    async fn retire(&self, old: Option<ImageInspect>, new: &Image) {
-        let Some(id) = old.and_then(|old| old.id).filter(|id| *id != new.id) else {
-            return;
-        };
-        let short: String = id.trim_start_matches("sha256:").chars().take(12).collect();
-        let digest = new.name.rsplit(':').next().unwrap_or_default();
-        let tag = TagImageOptions {
-            repo: Some(REPOSITORY.into()),
-            tag: Some(format!("{digest}-old-{short}")),
-        };
-        // Some engines have dropped it already, and the new image is good in any case.
-        let _ = self.engine.client.tag_image(&id, Some(tag)).await;
+    /// Runs a build of the image `name`, and gives the one that it displaces another name. Another
+    /// job may still use that, and with no name `bench clean` could not tell it from a user's.
+    async fn replace(
+        &self,
+        name: String,
+        old: Option<ImageInspect>,
+        build: impl Future<Output = Result<(), ImageError>>,
+    ) -> Result<Image, ImageError> {
+        let client = &self.engine.client;
+        let retired = old.and_then(|old| old.id).map(|id| {
+            let short = id.trim_start_matches("sha256:");
+            (format!("{name}-old-{short:.12}"), id)
+        });
+        // Beforehand, since the containerd store drops an image with its last name.
+        if let Some((retired, id)) = &retired {
+            let tag = TagImageOptions {
+                repo: Some(REPOSITORY.into()),
+                tag: retired.rsplit(':').next().map(str::to_owned),
+            };
+            // It may be gone already, and the new image is good in any case.
+            let _ = client.tag_image(id, Some(tag)).await;
+        }
+        let image = async {
+            build.await?;
+            self.just_made(name).await
+        }
+        .await;
+        if let Some((retired, id)) = retired
+            && !image.as_ref().is_ok_and(|new| new.id != id)
+        {
+            let _ = (client.remove_image(&retired, None::<RemoveImageOptions>, None)).await;
+        }
+        image
     }
 
     async fn just_made(&self, name: String) -> Result<Image, ImageError> {

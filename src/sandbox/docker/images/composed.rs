@@ -103,15 +103,14 @@ impl Images {
             let old = inspect(&this.engine.client, &text).await?;
             log.line(&format!("Building {text} with Docker Compose"));
             let attempt = || attempt(&order, &doing, &log);
-            let building = this.backoff.retry(&log, attempt);
-            if let Err(error) = this.builds.run(&log, building).await {
-                let refused = image_in(&error.to_string());
-                let limits = &this.options.pull_limits;
-                return Err(limits.recognise(error, refused.as_ref()).await);
-            }
-            let image = this.just_made(text).await?;
-            this.retire(old, &image).await;
-            Ok(image)
+            let building = this.builds.run(&log, this.backoff.retry(&log, attempt));
+            let error = match this.replace(text, old, building).await {
+                Ok(image) => return Ok(image),
+                Err(error) => error,
+            };
+            let refused = image_in(&error.to_string());
+            let limits = &this.options.pull_limits;
+            Err(limits.recognise(error, refused.as_ref()).await)
         })
         .await
     }
