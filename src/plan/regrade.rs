@@ -59,11 +59,7 @@ pub fn regrade(job_dir: &Path, options: JobOptions) -> Result<Draft, Refusal> {
         regrade_of: Some(job_dir.join(&trial.name)),
         ..trial
     };
-    let trials = Vec::from_iter(
-        Matched::new(&old, root, &sorted.tasks)
-            .trials(&old)
-            .map(again),
-    );
+    let trials = Vec::from_iter(Matched::new(&old, root, &sorted.tasks).trials().map(again));
     let beside = || job_dir.parent().unwrap_or(&job_dir).to_owned();
     let jobs_dir = (options.jobs_dir.as_ref()).map_or_else(beside, |dir| dir.path());
     let target = Target::new(jobs_dir, options.job_name.as_deref())?;

@@ -78,7 +78,7 @@ pub fn replay(mut replay: ReplayPlan, options: JobOptions) -> Result<Draft, Refu
         replay_of: Some(job_dir.join(&trial.name)),
         ..trial
     };
-    let mut trials = Vec::from_iter(matched.trials(&old).map(again));
+    let mut trials = Vec::from_iter(matched.trials().map(again));
     if let Some(at) = at {
         let (source, task) = (trials.swap_remove(0), &sorted.tasks[0]);
         let dir = job_dir.join(&source.name);

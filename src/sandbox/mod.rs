@@ -21,7 +21,7 @@ use async_trait::async_trait;
 
 use crate::record::settings::Arch;
 use crate::text::sha256;
-pub use image::{Image, ImageError, ImageOptions, ImageRequest, PullLimit};
+pub use image::{ContextPin, Image, ImageError, ImageOptions, ImageRequest, PullLimit};
 pub use leftover::{Cleaner, Leftover, LeftoverKind};
 pub use stack::{Sidecars, Stack};
 use stream::{Firewall, GateSetup, Guest, Trust, capabilities};

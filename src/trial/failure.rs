@@ -79,6 +79,7 @@ impl From<ImageError> for Failure {
     fn from(error: ImageError) -> Self {
         match error {
             ImageError::Build(message) => Self::new(ErrorKind::Build, message),
+            ImageError::Changed(message) => Self::new(ErrorKind::TaskChanged, message),
             ImageError::NotFound(message) => Self::new(ErrorKind::ImageNotFound, message),
             ImageError::Registry(message) => Self::new(ErrorKind::Registry, message),
             ImageError::Engine(error) => error.into(),

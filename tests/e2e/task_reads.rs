@@ -73,9 +73,15 @@ fn an_edit_in_mid_job_is_noticed_and_reaches_no_trial_after_it_is_undone() {
     let task = (space.task("edited").built("COPY data /data", ""))
         .file("environment/data", vec![b'a'; 2 << 20])
         .passes_if("[ $(head -c1 /data) = a ]");
+    // Its checksum does not show an empty folder, and its image would.
+    let folder = space
+        .task("folder")
+        .built("", "")
+        .dir
+        .join("environment/new");
     let mut run = space.run_command(&["-k2", "-n1", "--look-ahead=0"]);
     let (running, job) = (Running::start(&mut run), space.job());
-    // Each attempt at the task follows a pause.
+    // Each attempt at the other tasks follows a pause.
     for (n_pauses, byte) in [(1, b'b'), (2, b'a')] {
         wait_until("the agent waits", || {
             let dirs = fs::read_dir(&job.dir).into_iter().flatten().flatten();
@@ -83,6 +89,7 @@ fn an_edit_in_mid_job_is_noticed_and_reaches_no_trial_after_it_is_undone() {
             logs.filter(|log| log.contains("waiting")).count() == n_pauses
         });
         overwrite(&task.dir.join("environment/data"), byte);
+        (fs::remove_dir(&folder).or_else(|_| fs::create_dir(&folder))).unwrap();
         for container in job.containers(&[]) {
             // An earlier trial's may be on its way out.
             Ran::of(
@@ -95,6 +102,8 @@ fn an_edit_in_mid_job_is_noticed_and_reaches_no_trial_after_it_is_undone() {
     running.wait().expect(1);
     let (passed, failed): (Vec<_>, Vec<_>) =
         (job.trials().into_iter()).partition(|trial| trial.reward() == Some(1.0));
-    assert_eq!((passed.len(), failed.len()), (3, 1));
-    failed[0].assert_error("TaskChangedError", &["Restore them"]);
+    assert_eq!((passed.len(), failed.len()), (4, 2));
+    for trial in failed {
+        trial.assert_error("TaskChangedError", &["Restore"]);
+    }
 }

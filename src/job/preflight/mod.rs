@@ -21,7 +21,7 @@ use crate::record;
 use crate::record::job_dir::JobDir;
 use crate::record::names::{CONFIG_FILE, LOCK_FILE, PLAN_FILE};
 use crate::record::plan::Plan;
-use crate::record::settings::BackendChoice;
+use crate::record::settings::{Arch, BackendChoice};
 use crate::relay::gateway::Gateway;
 use crate::relay::search::Search;
 use crate::sandbox::{Backend, ImageOptions};
@@ -54,15 +54,15 @@ impl Job {
         }
 
         let is_resumed = matches!(draft.target, Target::Existing(_));
-        let plan = pin(
+        let mut plan = pin(
             draft.plan,
             environment,
             &ready,
             search.as_deref(),
             &draft.host_use,
         );
-        let arch = backend.engine().arch;
-        let context_pins = Arc::new(ContextPins::read(&plan, draft.inputs.tasks.values(), arch));
+        let (pending, arch) = (&draft.standing.pending, backend.engine().arch);
+        let context_pins = read_tasks(&mut plan, &draft.inputs, pending, is_resumed, arch)?;
         let (plan, dir) = store(plan, draft.target, &draft.inputs, draft.supplied)?;
         Ok(Self {
             plan: Arc::new(plan),
@@ -73,7 +73,7 @@ impl Job {
             ready,
             search,
             secrets: Secrets::new(secrets).with_names(named),
-            context_pins,
+            context_pins: Arc::new(context_pins),
             is_resumed,
         })
     }
@@ -154,25 +154,45 @@ fn pin(
     plan
 }
 
-/// A new job gets its tasks' checksums and its directory's name. The plan never changes after this.
+/// Gives a new job its tasks' checksums, and pins the build contexts of the trials to run.
+fn read_tasks(
+    plan: &mut Plan,
+    inputs: &Inputs,
+    pending: &[usize],
+    is_resumed: bool,
+    arch: Arch,
+) -> Result<ContextPins, Problem> {
+    let to_run = BTreeSet::from_iter(pending.iter().map(|trial| plan.trials[*trial].task));
+    let (mut pins, has_agent) = (ContextPins::default(), plan.runs_agents());
+    for (index, task) in &inputs.tasks {
+        if to_run.contains(index) {
+            pins.add(plan, has_agent, task, arch);
+        } else if is_resumed && plan.tasks[*index].digest.is_some() {
+            continue;
+        }
+        let read = task.checksum_and_digest();
+        let (checksum, digest) = read.map_err(|error| unreadable(&task.dir, error))?;
+        let planned = &mut plan.tasks[*index];
+        // The resume checked it earlier, and a pin must not hold what was edited since.
+        if is_resumed && planned.checksum.as_ref().is_some_and(|it| *it != checksum) {
+            let problem = Problem::new("was edited while the job started", "Resume it again.");
+            return Err(problem.in_file(&task.dir));
+        }
+        if !is_resumed || planned.digest.is_none() {
+            planned.digest = Some(digest);
+        }
+        planned.checksum = Some(checksum);
+    }
+    Ok(pins)
+}
+
+/// A new job gets its directory's name. The plan never changes after this.
 fn store(
     mut plan: Plan,
     target: Target,
     inputs: &Inputs,
     supplied: Option<Supplied>,
 ) -> Result<(Plan, JobDir), Problem> {
-    let is_new = matches!(target, Target::New { .. });
-    for (index, task) in &inputs.tasks {
-        let planned = &mut plan.tasks[*index];
-        if is_new || planned.digest.is_none() {
-            let read = task.checksum_and_digest();
-            let (checksum, digest) = read.map_err(|error| unreadable(&task.dir, error))?;
-            if is_new || planned.checksum.is_none() {
-                planned.checksum = Some(checksum);
-            }
-            planned.digest = Some(digest);
-        }
-    }
     let dir = match target {
         Target::Existing(dir) => dir,
         Target::New {

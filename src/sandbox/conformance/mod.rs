@@ -71,6 +71,7 @@ pub async fn check(backend: &dyn Backend, case: impl AsyncFnOnce(&Job)) {
         log: scratch.path().join("log"),
         secrets: Default::default(),
         queued: Default::default(),
+        pin: None,
     };
     let job = Job {
         backend,

@@ -29,10 +29,10 @@ use crate::sandbox::image::log::{self, Log, Sink};
 use crate::sandbox::image::once::OncePerKey;
 use crate::sandbox::image::retry::Backoff;
 use crate::sandbox::image::{ImageName, ImageOptions, mapped};
-use crate::sandbox::{Arch, EngineError, Image, ImageError, ImageRequest};
+use crate::sandbox::{Arch, ContextPin, EngineError, Image, ImageError, ImageRequest};
 use crate::task::{BuildOptions, ImageSource};
 use context::Context;
-pub use context::{changed_context, context_digest};
+pub use context::pin_context;
 use slots::Slots;
 use variants::arch_of;
 
@@ -102,7 +102,7 @@ impl Images {
                 if let Some(more) = &how.by_compose {
                     return self.compose(request, dir, &how, more, sink).await;
                 }
-                let context = self.context(dir, how).await?;
+                let context = self.context(dir, how, request.pin.clone()).await?;
                 let name = parse(&self.built_name(&context))?;
                 let bases = context
                     .dockerfile
@@ -172,15 +172,22 @@ impl Images {
         self.ledger.lock().needs.insert(name, needs);
     }
 
-    async fn context(&self, dir: &Path, how: BuildOptions) -> Result<Arc<Context>, ImageError> {
+    async fn context(
+        &self,
+        dir: &Path,
+        how: BuildOptions,
+        pin: Option<ContextPin>,
+    ) -> Result<Arc<Context>, ImageError> {
         let key = (dir.to_owned(), how.clone());
         let (options, owned_dir) = (self.options.clone(), dir.to_owned());
+        let pin = pin.filter(|pin| pin.arch == self.arch());
         let arch = self.arch().image_name();
         let read = |_| async move {
             let stop = CancellationToken::new();
             let _stop_when_dropped = stop.clone().drop_guard();
             let read = move || Context::read(owned_dir, how, &options.image_maps, arch, &stop);
-            Ok(Arc::new(finished(tokio::task::spawn_blocking(read).await)?))
+            let context = finished(tokio::task::spawn_blocking(read).await);
+            Ok(Arc::new(context::check_pin(context, pin)?))
         };
         self.contexts.join(key, Box::new(|_| {}), read).await
     }

@@ -35,7 +35,7 @@ use crate::problem::Problem;
 use container::Containers;
 use engine::{Engine, Settings};
 use images::Images;
-pub use images::{changed_context, context_digest};
+pub use images::pin_context;
 
 /// On all that belongs to a container with sidecars: the name of that container.
 const STACK_LABEL: &str = "bench.stack";

@@ -137,6 +137,7 @@ impl Scratch {
             log: self.path(log),
             secrets: Default::default(),
             queued: Default::default(),
+            pin: None,
         };
         let image = job.provide(&request).await?;
         if image.name != BASE {

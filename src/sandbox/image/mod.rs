@@ -47,6 +47,15 @@ pub struct ImageRequest {
     pub log: PathBuf,
     pub secrets: Secrets,
     pub queued: Queued,
+    /// The build context as it has to be.
+    pub pin: Option<ContextPin>,
+}
+
+#[derive(Clone)]
+pub struct ContextPin {
+    pub digest: String,
+    /// For another one, the same Dockerfile may name other images.
+    pub arch: super::Arch,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -78,6 +87,9 @@ pub enum ImageError {
     /// The task is at fault. The text shows the failing step and its last output.
     #[error("{0}")]
     Build(String),
+    /// The build context is not as the job found it. Another try may work.
+    #[error("{0}")]
+    Changed(String),
     /// The image does not exist, or the user may not pull it.
     #[error("{0}")]
     NotFound(String),

@@ -88,7 +88,9 @@ where
         let mut slots = self.slots.lock();
         match &outcome {
             Ok(value) => slots.insert(key, Slot::Done(value.clone())),
-            Err(ImageError::Registry(_) | ImageError::Engine(_)) => slots.remove(&key),
+            Err(ImageError::Changed(_) | ImageError::Registry(_) | ImageError::Engine(_)) => {
+                slots.remove(&key)
+            }
             Err(error) => slots.insert(key, Slot::Failed(error.clone(), log)),
         };
         outcome

@@ -6,66 +6,40 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use parking_lot::Mutex;
-
 use crate::record::plan::Plan;
 use crate::record::settings::Arch;
-use crate::sandbox::ImageError;
-use crate::sandbox::docker::{changed_context, context_digest};
-use crate::task::{BuildOptions, ImageSource, Task};
+use crate::sandbox::ContextPin;
+use crate::sandbox::docker::pin_context;
+use crate::task::{BuildOptions, ImageSource, PARTS, Task};
 
-/// The digest of each context inside a task, until its image has been provided.
-pub struct ContextPins {
-    digests: Mutex<HashMap<ImageSource, String>>,
-    arch: Arch,
-}
+#[derive(Default)]
+pub struct ContextPins(HashMap<ImageSource, ContextPin>);
 
 impl ContextPins {
-    /// Call it before the tasks' checksums are taken, so that one read serves both. What is wrong
-    /// with a context is left for the trial that needs the image.
-    pub fn read<'a>(plan: &Plan, tasks: impl Iterator<Item = &'a Task>, arch: Arch) -> Self {
-        let (mut digests, has_agent) = (HashMap::new(), plan.runs_agents());
-        for task in tasks {
-            for (source, _) in task.needs(has_agent, plan.settings.force_build).images {
-                if let Some((dir, how)) = build_of(&source)
-                    && is_inside(dir, &task.dir)
-                    && let Some(digest) = context_digest(dir, how, &plan.settings.image_maps, arch)
-                {
-                    digests.insert(source, digest);
-                }
+    /// Call it just before the task's checksum is taken, so that one read serves both. What is
+    /// wrong with a context is left for the trial that needs the image.
+    pub fn add(&mut self, plan: &Plan, has_agent: bool, task: &Task, arch: Arch) {
+        for (source, _) in task.needs(has_agent, plan.settings.force_build).images {
+            let (dir, how) = match &source {
+                ImageSource::Prebuilt(_) => continue,
+                ImageSource::Build(dir) => (dir, BuildOptions::default()),
+                ImageSource::BuildWith(dir, how) => (dir, how.clone()),
+            };
+            if is_part_of(dir, &task.dir)
+                && let Some(pin) = pin_context(dir, how, &plan.settings.image_maps, arch)
+            {
+                self.0.insert(source, pin);
             }
         }
-        let digests = Mutex::new(digests);
-        Self { digests, arch }
     }
 
-    /// Reads no file that is as it was.
-    pub(super) fn check(&self, plan: &Plan, source: &ImageSource) -> Result<(), ImageError> {
-        let pinned = self.digests.lock().get(source).cloned();
-        let Some((pinned, (dir, how))) = pinned.zip(build_of(source)) else {
-            return Ok(());
-        };
-        let read = || context_digest(dir, how, &plan.settings.image_maps, self.arch);
-        match tokio::task::block_in_place(read) == Some(pinned) {
-            true => Ok(()),
-            false => Err(changed_context(dir)),
-        }
-    }
-
-    pub(super) fn release(&self, source: &ImageSource) {
-        self.digests.lock().remove(source);
+    pub(super) fn of(&self, source: &ImageSource) -> Option<ContextPin> {
+        self.0.get(source).cloned()
     }
 }
 
-fn build_of(source: &ImageSource) -> Option<(&Path, BuildOptions)> {
-    match source {
-        ImageSource::Prebuilt(_) => None,
-        ImageSource::Build(dir) => Some((dir, BuildOptions::default())),
-        ImageSource::BuildWith(dir, how) => Some((dir, how.clone())),
-    }
-}
-
-/// A compose file's contexts have absolute paths, and may lie anywhere.
-fn is_inside(dir: &Path, task_dir: &Path) -> bool {
-    dir.starts_with(task_dir) || (task_dir.canonicalize()).is_ok_and(|real| dir.starts_with(real))
+/// A compose file's contexts have absolute paths. They may lie anywhere, even around the job's output.
+fn is_part_of(dir: &Path, task_dir: &Path) -> bool {
+    let is_below = |root: &Path| PARTS.iter().any(|part| dir.starts_with(root.join(part)));
+    is_below(task_dir) || task_dir.canonicalize().is_ok_and(|real| is_below(&real))
 }

@@ -220,19 +220,16 @@ async fn ask(
     limit: Duration,
     log: PathBuf,
 ) -> Option<Result<Image, ImageError>> {
-    if let Err(changed) = context.context_pins.check(&context.plan, source) {
-        return Some(Err(changed));
-    }
     let request = ImageRequest {
         source: source.clone(),
         log,
         secrets: context.secrets.clone(),
         queued: Default::default(),
+        pin: context.context_pins.of(source),
     };
     let providing = context.backend.provide_image(&request);
     let provided = request.queued.within(limit, providing).await;
     if let Some(Ok(image)) = &provided {
-        context.context_pins.release(source);
         context.spares.note_image(source, image);
     }
     provided

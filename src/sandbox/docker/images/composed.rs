@@ -43,7 +43,7 @@ impl Images {
         let (mut content, mut local_context) = (String::new(), None);
         if dir.is_absolute() {
             // Its text has the job's image maps applied.
-            let context = self.context(dir, how.clone()).await?;
+            let context = self.context(dir, how.clone(), request.pin.clone()).await?;
             (dockerfile, inline) = (None, Some(context.dockerfile.text.clone()));
             content.clone_from(&context.digest);
             local_context = Some(context);
@@ -69,6 +69,7 @@ impl Images {
                 log: request.log.clone(),
                 secrets: request.secrets.clone(),
                 queued: request.queued.clone(),
+                pin: None,
             };
             let image = Box::pin(self.provide(&request)).await?;
             build["additional_contexts"][name] = format!("{IMAGE_CONTEXT}{}", image.name).into();

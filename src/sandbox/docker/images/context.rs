@@ -15,7 +15,7 @@ use super::known_contexts::{ContextDigest, Summary};
 use crate::input::read_text;
 use crate::problem::Problem;
 use crate::record::settings::{Arch, ImageMap};
-use crate::sandbox::{ImageError, roots_header};
+use crate::sandbox::{ContextPin, ImageError, roots_header};
 use crate::task::dockerfile::ignore::{IGNORE_FILE, Ignore};
 use crate::task::{BuildOptions, known_digest, read_for_digest};
 
@@ -44,21 +44,34 @@ enum Pass<'a, 'b> {
 }
 
 /// It blocks. None for a context that cannot be read.
-pub fn context_digest(
+pub fn pin_context(
     dir: &Path,
     options: BuildOptions,
     maps: &[ImageMap],
     arch: Arch,
-) -> Option<String> {
+) -> Option<ContextPin> {
     let never = CancellationToken::new();
     let context = Context::read(dir.to_owned(), options, maps, arch.image_name(), &never);
-    Some(context.ok()?.digest)
+    let digest = context.ok()?.digest;
+    Some(ContextPin { digest, arch })
 }
 
-pub fn changed_context(dir: &Path) -> ImageError {
-    let remedy = "Leave a task's files alone while its job runs, and start the job again.";
+pub fn check_pin(
+    read: Result<Context, ImageError>,
+    pin: Option<ContextPin>,
+) -> Result<Context, ImageError> {
+    match (read, pin) {
+        (Ok(context), Some(pin)) if context.digest != pin.digest => Err(changed(&context.dir)),
+        // It could be read when it was pinned.
+        (Err(ImageError::Build(cause)), Some(_)) => Err(ImageError::Changed(cause)),
+        (read, _) => read,
+    }
+}
+
+fn changed(dir: &Path) -> ImageError {
+    let remedy = "Restore its files and resume, or start a new job.";
     let problem = Problem::new("changed during the job", remedy);
-    problem.in_file(dir).into()
+    ImageError::Changed(problem.in_file(dir).to_string())
 }
 
 impl Context {
@@ -118,7 +131,7 @@ impl Context {
         let mut archive = tar::Builder::new(out);
         let (sent, _) = self.walk(Pass::Send(&mut archive, withheld), stop)?;
         if hex::encode(sent) != self.digest {
-            return Err(changed_context(&self.dir));
+            return Err(changed(&self.dir));
         }
         let unsent = |error| unreadable(&self.dir.join(DOCKERFILE), error);
         let metadata = fs::metadata(self.dir.join(DOCKERFILE));

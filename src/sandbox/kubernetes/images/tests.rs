@@ -25,6 +25,7 @@ async fn reference(registry: &Registry, name: &str, arch: &str) -> Result<String
         log: scratch.path("log"),
         secrets: Default::default(),
         queued: Default::default(),
+        pin: None,
     };
     Ok(images.published(&images.provide(&request).await?).reference)
 }

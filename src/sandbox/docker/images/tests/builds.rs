@@ -21,7 +21,7 @@ async fn racing_trials_share_a_build_and_later_jobs_reuse_it() {
         let twins = ["a", "b"].map(|name| scratch.context(name, &dockerfile));
         let job = scratch.job(builder, ImageOptions::default()).await;
         for twin in ["a", "b"] {
-            job.context(&scratch.path(twin), Default::default())
+            job.context(&scratch.path(twin), Default::default(), None)
                 .await
                 .unwrap();
         }

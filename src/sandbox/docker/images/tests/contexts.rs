@@ -159,7 +159,7 @@ async fn a_context_that_changed_is_not_built_under_its_old_name() {
         scratch.write("task/file", "one");
         let job = scratch.job(builder, ImageOptions::default()).await;
         let name = job.built_name(
-            &job.context(&scratch.path("task"), Default::default())
+            &job.context(&scratch.path("task"), Default::default(), None)
                 .await
                 .unwrap(),
         );
