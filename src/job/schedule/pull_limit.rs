@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 
 use super::Dispatcher;
-use crate::job::Event;
+use crate::job::{Event, Job};
 use crate::sandbox::PullLimit;
 use crate::trial::{Obtained, discard_spare};
 
@@ -42,6 +42,16 @@ impl Waiting {
     }
 }
 
+impl Job {
+    /// Such a trial must not meet a limit once it has begun: it would wait with its agent's
+    /// container alive, and with paid work that no resume could take up.
+    fn verifies_between_steps(&self, index: usize) -> bool {
+        let steps = &self.inputs.tasks[&self.plan.trials[index].task].steps;
+        let mut earlier = steps.iter().rev().skip(1);
+        earlier.any(|step| step.task.config.verifier.is_separate)
+    }
+}
+
 impl Dispatcher<'_> {
     /// Takes over a trial that has just got a slot, unless it is to start now.
     pub(super) fn diverts(&mut self, index: usize) -> bool {
@@ -52,14 +62,15 @@ impl Dispatcher<'_> {
             }
             return true;
         }
-        if waiting.notices.is_empty() || waiting.supplied.remove(&index) {
+        let is_due = !waiting.notices.is_empty() || self.worker.job.verifies_between_steps(index);
+        if !is_due || waiting.supplied.remove(&index) {
             return false;
         }
         waiting.n_obtaining += 1;
         let (worker, images) = (self.worker.clone(), self.worker.job.needs(index).images);
         waiting.work.spawn(async move {
-            let obtained = Obtained::all(&worker.context, images, &worker.no_more_tries);
-            News::Obtained(index, obtained.await)
+            let obtained = Obtained::all(&worker.context, images, &worker.no_more_tries).await;
+            News::Obtained(index, obtained)
         });
         true
     }

@@ -63,6 +63,8 @@ pub struct Images {
 struct Ledger {
     built: HashSet<ImageName>,
     pulled: HashSet<ImageName>,
+    /// The builds in which the builder's own pull has met a limit.
+    refused: HashSet<ImageName>,
     /// For each image that was asked for and not removed since: itself and its bases.
     needs: HashMap<ImageName, Vec<ImageName>>,
 }
@@ -272,8 +274,22 @@ impl Images {
             labels: labels.map(|(key, value)| (key.to_owned(), value)).into(),
             skips_cache: is_forced,
         };
+        let (limits, missing) = (&self.options.pull_limits, bases.missing(context));
+        // Until it has been refused, the builder may have that base in its cache.
+        let was_refused = self.ledger.lock().refused.contains(&name);
+        let registry = missing.map(|base| base.registry).filter(|_| was_refused);
+        if let Some(registry) = &registry {
+            limits.check(registry)?;
+        }
         let building = self.builds.run(log, build::build(self, &order, log));
-        let image = self.replace(text.clone(), existing, building).await?;
+        let built = self.replace(text.clone(), existing, building).await;
+        if matches!(built, Err(ImageError::Engine(EngineError::PullLimit(_)))) {
+            self.ledger.lock().refused.insert(name.clone());
+        }
+        let image = built?;
+        if let Some(registry) = &registry {
+            limits.note_pull(registry);
+        }
         self.ledger.lock().built.insert(name);
         Ok(image)
     }

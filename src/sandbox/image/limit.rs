@@ -10,8 +10,8 @@ use regex::Regex;
 use reqwest::header::HeaderMap;
 
 use super::registry::Client;
-use super::retry::{Backoff, Trouble};
-use super::{DOCKER_HUB, ImageError, ImageName, settings};
+use super::retry::{Backoff, Setback};
+use super::{DOCKER_HUB, ImageName, settings};
 use crate::sandbox::EngineError;
 use crate::units::duration;
 
@@ -24,6 +24,7 @@ const PAUSES: Backoff = Backoff {
 /// Whatever a registry says, it is asked again after this long.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const BRIEF_PAUSE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const HEADERS_TIMEOUT: Duration = Duration::from_secs(10);
 /// A quota that came back and is used up again is news only after this long.
@@ -55,6 +56,11 @@ impl PullLimit {
         while !self.is_over() {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
+    }
+
+    /// Whether the next try is so near that a person would wait for it.
+    pub fn is_brief(&self) -> bool {
+        self.0.next_try < SystemTime::now() + BRIEF_PAUSE
     }
 
     fn is_over(&self) -> bool {
@@ -93,15 +99,17 @@ impl PullLimits {
         }
     }
 
-    /// Leaves every error as it is but a refusal at the limit of the registry of `name`.
-    pub async fn recognise(&self, error: ImageError, name: Option<&ImageName>) -> ImageError {
-        match (&error, name) {
-            (ImageError::Registry(text), Some(name))
-                if Trouble::of(text) == Some(Trouble::Limited) =>
-            {
-                self.reached(name).await.into()
-            }
-            _ => error,
+    /// Runs an attempt. A refusal at a registry's limit is then for the job to wait out.
+    pub async fn watch(
+        &self,
+        attempt: impl Future<Output = Result<(), Setback>>,
+    ) -> Result<(), Setback> {
+        match attempt.await {
+            Err(Setback {
+                refused: Some(name),
+                ..
+            }) => Err(self.reached(&name).await.into()),
+            other => other,
         }
     }
 

@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::ImageName;
 use super::log::Log;
 use crate::sandbox::ImageError;
 
@@ -90,8 +91,8 @@ impl Trouble {
         known.map(|(trouble, _)| *trouble)
     }
 
-    /// `cause` says what failed.
-    pub fn into_setback(self, cause: &str) -> Setback {
+    /// `cause` says what failed, and `image` which pull, if that is known.
+    pub fn into_setback(self, cause: &str, image: Option<ImageName>) -> Setback {
         let error = match self {
             Self::Limited | Self::Passing => ImageError::Registry(format!(
                 "{cause}\n  Try again later, log in with `docker login`, or name a mirror with --image-map."
@@ -105,7 +106,8 @@ impl Trouble {
         };
         Setback {
             error,
-            may_pass: self == Self::Passing,
+            may_pass: matches!(self, Self::Limited | Self::Passing),
+            refused: image.filter(|_| self == Self::Limited),
         }
     }
 }
@@ -131,6 +133,8 @@ pub fn is_engine_fault(message: &str) -> bool {
 pub struct Setback {
     pub error: ImageError,
     may_pass: bool,
+    /// The image that a registry has refused at its limit.
+    pub refused: Option<ImageName>,
 }
 
 impl Setback {
@@ -138,6 +142,7 @@ impl Setback {
         Self {
             error: error.into(),
             may_pass: true,
+            refused: None,
         }
     }
 }
@@ -147,6 +152,7 @@ impl<E: Into<ImageError>> From<E> for Setback {
         Self {
             error: error.into(),
             may_pass: false,
+            refused: None,
         }
     }
 }

@@ -10,6 +10,7 @@ use super::registry::{Published, Repository};
 use crate::sandbox::image::builder::{Builder, ConnectBuilder};
 use crate::sandbox::image::log::{Log, Sink, sink_for};
 use crate::sandbox::image::once::OncePerKey;
+use crate::sandbox::image::retry::Trouble;
 use crate::sandbox::image::{ImageName, mapped};
 use crate::sandbox::{Arch, EngineError, Image, ImageError, ImageOptions, ImageRequest};
 use crate::task::ImageSource;
@@ -108,8 +109,10 @@ impl Images {
         let limits = &self.options.pull_limits;
         limits.check(&name.registry)?;
         let found = match repository.image(name.version(), self.arch, log).await {
-            Ok(found) => found,
-            Err(error) => return Err(limits.recognise(error, Some(name)).await),
+            Err(ImageError::Registry(text)) if Trouble::of(&text) == Some(Trouble::Limited) => {
+                return Err(limits.reached(name).await.into());
+            }
+            found => found?,
         };
         limits.note_pull(&name.registry);
         let Some((published, image)) = found else {

@@ -181,7 +181,9 @@ fn note_emulation(stage: &Stage<'_>, journal: &mut Journal, image: &Image) {
         FIRST.call_once(|| {
             let text = format!(
                 "The image {name} is for {platform}, and the engine is not. Such images run under \
-                 emulation, which is slower, so their tasks may need --timeout-multiplier"
+                 emulation, which is slower, so their tasks may need --timeout-multiplier. If one exists \
+                 for the engine too, --platform {} takes that",
+                stage.context.backend.engine().arch.platform()
             );
             let _ = stage.context.signals.send(Signal::Notice { text });
         });

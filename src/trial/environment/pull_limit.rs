@@ -15,10 +15,18 @@ pub async fn wait_out(
     };
     let (wake, mut woken) = mpsc::unbounded_channel();
     let trial = journal.result.trial_name.clone();
-    let pause = Signal::Paused { trial, limit, wake };
+    let pause = Signal::Paused {
+        trial,
+        limit: limit.clone(),
+        wake,
+    };
     // `bench shell` has no scheduler, and nothing else to go on with.
     if stage.context.signals.send(pause).is_err() {
-        return Err(failure);
+        if !limit.is_brief() {
+            return Err(failure);
+        }
+        limit.wait().await;
+        return Ok(());
     }
     journal.note("waiting at a registry's pull limit");
     woken.recv().await.ok_or_else(Failure::cancelled)

@@ -108,3 +108,31 @@ fn a_trial_waits_for_its_verifiers_image_with_no_slot_until_the_quota_returns() 
     assert_eq!(n_notices(&job), 1);
     assert!(!job.trial("a").has("attempts"));
 }
+
+#[test]
+fn an_agent_does_not_begin_steps_between_which_it_would_have_to_wait() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let image = |name| registry.push(name, NATIVE, name);
+    let present = image("present");
+    docker(&["pull", &present]);
+    let toml = format!(
+        "environment.docker_image = '{present}'\nverifier.environment_mode = 'separate'\n\
+         steps = [{{name = 'one'}}, {{name = 'two'}}]"
+    );
+    let pass = "echo 1 > /logs/verifier/reward.txt";
+    let dockerfile = format!("FROM {}\nCOPY test.sh /tests/", image("verifier"));
+    let mut task = space.task("a").file("task.toml", toml);
+    for step in ["one", "two"] {
+        let path = format!("steps/{step}/tests/Dockerfile");
+        task = task.step(step, "true", pass).file(&path, &dockerfile);
+    }
+    registry.limit(1);
+
+    let job = space.job();
+    let running = start(&space, space.run_command(&[]));
+    wait_until("the job waits", || n_notices(&job) == 1);
+    assert!(job.trials().is_empty());
+    registry.limit(0);
+    running.wait().expect(0);
+    assert_all_pass(&job, 1);
+}

@@ -77,12 +77,9 @@ pub async fn build(images: &Images, order: &Order<'_>, log: &Log) -> Result<(), 
             false => context.dockerfile.text.clone(),
         },
     };
-    let Err(error) = images.backoff.retry(log, || build.attempt()).await else {
-        return Ok(());
-    };
-    let refused = image_in(&error.to_string()).or(order.bases.missing(context));
     let limits = &images.options.pull_limits;
-    Err(limits.recognise(error, refused.as_ref()).await)
+    let attempt = || limits.watch(build.attempt());
+    images.backoff.retry(log, attempt).await
 }
 
 struct Build<'a> {
@@ -179,10 +176,14 @@ impl Build<'_> {
             if is_engine_fault(&message) || !matches!(status(&error), None | Some(400 | 500)) {
                 return failure(&doing, error).into();
             }
-            if is_about_an_image(&message, step.as_ref().map_or("", |(name, _)| name))
+            let is_pull = is_about_an_image(&message, step.as_ref().map_or("", |(name, _)| name));
+            // That path may also be in the address of an ADD.
+            if (is_pull || message.contains("/v2/"))
                 && let Some(trouble) = Trouble::of(&message)
             {
-                return trouble.into_setback(&format!("cannot {doing}: {message}"));
+                let missing = self.order.bases.missing(&self.order.context);
+                let image = image_in(&message).or(missing.filter(|_| is_pull));
+                return trouble.into_setback(&format!("cannot {doing}: {message}"), image);
             }
         }
 
@@ -243,8 +244,7 @@ fn is_about_an_image(message: &str, step: &str) -> bool {
         "] FROM ",
         " : FROM ",
     ];
-    const MESSAGES: [&str; 3] = [
-        "/v2/",
+    const MESSAGES: [&str; 2] = [
         "invalid from flag value",
         "failed to resolve source metadata",
     ];

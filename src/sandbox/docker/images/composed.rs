@@ -103,15 +103,10 @@ impl Images {
             let order = Order::new(&model, variables.collect());
             let old = inspect(&this.engine.client, &text).await?;
             log.line(&format!("Building {text} with Docker Compose"));
-            let attempt = || attempt(&order, &doing, &log);
-            let building = this.builds.run(&log, this.backoff.retry(&log, attempt));
-            let error = match this.replace(text, old, building).await {
-                Ok(image) => return Ok(image),
-                Err(error) => error,
-            };
-            let refused = image_in(&error.to_string());
             let limits = &this.options.pull_limits;
-            Err(limits.recognise(error, refused.as_ref()).await)
+            let attempt = || limits.watch(attempt(&order, &doing, &log));
+            let building = this.builds.run(&log, this.backoff.retry(&log, attempt));
+            this.replace(text, old, building).await
         })
         .await
     }
@@ -145,13 +140,8 @@ fn explain(doing: &str, said: &str) -> Setback {
         if is_engine_fault(reason) || reason.contains("Cannot connect to the Docker daemon") {
             return EngineError::Unavailable(cause).into();
         }
-        match Trouble::of(reason) {
-            None | Some(Trouble::Missing) => {}
-            // Such as the host of a remote context.
-            Some(Trouble::Limited) if image_in(reason).is_none() => {
-                return Trouble::Passing.into_setback(&cause);
-            }
-            Some(trouble) => return trouble.into_setback(&cause),
+        if let Some(trouble) = Trouble::of(reason).filter(|it| *it != Trouble::Missing) {
+            return trouble.into_setback(&cause, image_in(reason));
         }
     }
     if emulation::has_stopped_a_build(said) {

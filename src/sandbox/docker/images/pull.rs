@@ -23,9 +23,7 @@ pub async fn pull(images: &Images, name: &ImageName, log: &Log) -> Result<(), Im
     if asked.is_none() && matches!(&pulled, Err(ImageError::NotFound(it)) if lacks_platform(it)) {
         pulled = pull_for(images, name, Some(images.arch().other()), log).await;
     }
-    if let Err(error) = pulled {
-        return Err(limits.recognise(error, Some(name)).await);
-    }
+    pulled?;
     limits.note_pull(&name.registry);
     Ok(())
 }
@@ -61,7 +59,8 @@ async fn pull_for(
         }
         Ok(())
     };
-    images.backoff.retry(log, attempt).await
+    let limits = &images.options.pull_limits;
+    images.backoff.retry(log, || limits.watch(attempt())).await
 }
 
 /// In the words of Docker's two stores, and of Podman.
@@ -86,8 +85,10 @@ fn setback(name: &ImageName, error: Error, log: &Log) -> Setback {
             "cannot pull {name}: {message}; --platform chooses another, such as linux/amd64"
         ))
         .into(),
-        Some(message) => (Trouble::of(&message).unwrap_or(Trouble::Unreachable))
-            .into_setback(&format!("cannot pull {name}: {message}")),
+        Some(message) => (Trouble::of(&message).unwrap_or(Trouble::Unreachable)).into_setback(
+            &format!("cannot pull {name}: {message}"),
+            Some(name.clone()),
+        ),
         None => failure(&format!("pull {name}"), error).into(),
     }
 }

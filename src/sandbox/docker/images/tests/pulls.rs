@@ -244,6 +244,17 @@ async fn a_pull_limit_is_known_whoever_pulls_and_holds_for_its_registry_alone() 
 }
 
 #[tokio::test]
+async fn a_tasks_name_makes_no_pull_limit_of_a_server_error() {
+    let (scratch, registry) = (Scratch::new(), Registry::start(Login::None).await);
+    let dockerfile = format!("FROM --platform=linux {}/app", registry.host);
+    let source = scratch.context("rate limit api", &dockerfile);
+    registry.refusal.store(503, SeqCst);
+    let job = impatient_job(&scratch, BUILDKIT, 1).await;
+    let error = scratch.provide(&job, &source, "log").await.unwrap_err();
+    assert!(matches!(error, ImageError::Registry(_)), "{error:?}");
+}
+
+#[tokio::test]
 async fn missing_images_are_told_from_unreachable_registries() {
     let (open, locked) = (
         Registry::start(Login::None).await,
