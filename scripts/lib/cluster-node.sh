@@ -124,7 +124,7 @@ disable_apparmor = true
 cni = { bin_dir = "$CNI_DIR", conf_dir = "$OWN/cni" }
 END
   cat >"$OWN/cni/10-pods.conflist" <<END
-{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods0", "isGateway": true,
+{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods0", "isGateway": true, "mtu": 1400,
   "ipam": {"type": "host-local", "subnet": "$POD_RANGE", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
   cat >"$OWN/kubelet.yaml" <<END

@@ -258,6 +258,8 @@ pub enum PodFault {
     Evicted {
         written_mb: Option<u64>,
     },
+    /// A sidecar had filled the node, which the agent may have made it do.
+    EvictedForSidecar,
     Unreachable,
     /// Its node has stopped reporting, or was taken out of service.
     NodeLost,

@@ -67,6 +67,7 @@ impl From<EngineError> for Failure {
                     PodFault::Slow => ErrorKind::StartTimeout,
                     PodFault::Evicted { .. } => ErrorKind::PodEvicted,
                     PodFault::Unreachable | PodFault::NodeLost => ErrorKind::PodUnreachable,
+                    PodFault::EvictedForSidecar => ErrorKind::Sidecar,
                     PodFault::Severed => ErrorKind::ContainerDied,
                 };
                 Self::new(kind, message)

@@ -158,7 +158,7 @@ CMD ["echo $(id -u) $PWD $WORD $(stat -c %u:%a /data /cache) $(cat /note) > fact
     image: BASE
     hostname: safe
     restart: on-failure
-    command: [sh, -c, '[ -e /tried ] || { touch /tried; exit 1; }; touch /dev/shm/own; exec python3 -m http.server -d /etc 80']
+    command: [sh, -c, '[ -e /tried ] || { touch /tried /dev/shm/own; exit 1; }; [ ! -e /dev/shm/own ] || exit 0; touch /dev/shm/own; exec python3 -m http.server -d /etc 80']
     healthcheck: {test: curl -fs localhost, interval: 500ms, retries: 200}
     networks: [back]
   scout:
@@ -186,7 +186,7 @@ print(inet_ntoa(s.recv(512)[-4:]) == gethostbyname("web"))'"#;
     (space.task("town").services(services).solution(look))
         .file("environment/web/Dockerfile", image)
         .file("environment/note", "mounted")
-        .config("verifier.collect = [{ service = 'last', command = 'ls /proc/sys/net/ipv4/conf | grep -c eth > /count; true' }]\nartifacts = [{ service = 'last', source = '/count' }]")
+        .config("verifier.collect = [{ service = 'last', command = 'ls /proc/sys/net/ipv4/conf | grep -c eth > /count; grep CapBnd /proc/self/status >> /count; unshare -U true || echo refused >> /count' }]\nartifacts = [{ service = 'last', source = '/count' }]")
         .passes_if("curl -fs web/stock");
     space.run(&[]).expect(0);
     let trial = space.job().trial("town");
@@ -195,7 +195,10 @@ print(inet_ntoa(s.recv(512)[-4:]) == gethostbyname("web"))'"#;
         "desk\n7 /data given 7:755 0:1777 mounted\nseeded\nsafe\nunknown\n192.0.2.7 far.test\n\
          open closed closed closed closed\nread-only\nTrue\n"
     );
-    assert_eq!(trial.text("artifacts/count"), "0\n");
+    assert_eq!(
+        trial.text("artifacts/count"),
+        "0\nCapBnd:\t00000000a80425fb\nrefused\n"
+    );
 }
 
 #[test]

@@ -17,6 +17,7 @@ const NEW_ADDRESS: u16 = 20;
 const NEW_ROUTE: u16 = 24;
 const UP: u32 = 1;
 const NAME: u16 = 3;
+const MTU: u16 = 4;
 const LINK_INFO: u16 = 18;
 
 /// Changes that are sent together, to the network namespace that this process is in by then.
@@ -43,21 +44,20 @@ impl Links {
         self.0.create(SET_LINK, &[&link(index, is_up.into())]);
     }
 
-    pub fn add_bridge(&mut self, index: u32, name: &str, mac: [u8; 6]) {
-        let (mac, kind) = (attribute(1, &mac), nested(LINK_INFO, &[text(1, "bridge")]));
-        (self.0).create(
-            NEW_LINK,
-            &[&link(index, UP), &text(NAME, name), &mac, &kind],
-        );
+    pub fn add_bridge(&mut self, index: u32, name: &str, mac: [u8; 6], mtu: u32) {
+        let settings = [text(NAME, name), attribute(1, &mac), integer(MTU, mtu)].concat();
+        let kind = nested(LINK_INFO, &[text(1, "bridge")]);
+        (self.0).create(NEW_LINK, &[&link(index, UP), &settings, &kind]);
     }
 
     /// A pair of interfaces, of which `far_name` is in the network namespace `far`.
-    pub fn add_veth(&mut self, index: u32, name: &str, far_name: &str, far: &File) {
+    pub fn add_veth(&mut self, index: u32, name: &str, far_name: &str, far: &File, mtu: u32) {
         const NAMESPACE: u16 = 28;
         let far = integer(NAMESPACE, far.as_raw_fd().cast_unsigned());
-        let peer = attribute(1, &[link(0, 0), text(NAME, far_name), far].concat());
+        let settings = |name| [text(NAME, name), integer(MTU, mtu)].concat();
+        let peer = attribute(1, &[link(0, 0), settings(far_name), far].concat());
         let kind = nested(LINK_INFO, &[text(1, "veth"), nested(2, &[peer])]);
-        (self.0).create(NEW_LINK, &[&link(index, UP), &text(NAME, name), &kind]);
+        (self.0).create(NEW_LINK, &[&link(index, UP), &settings(name), &kind]);
     }
 
     pub fn join_bridge(&mut self, name: &str, bridge: u32) {

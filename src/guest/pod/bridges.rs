@@ -35,6 +35,13 @@ fn index_of(network: usize) -> u32 {
     1000 + network as u32
 }
 
+/// With a larger one than the pod's, a sidecar would ask for packets that cannot reach it.
+fn mtu() -> Result<u32> {
+    const ETHERNET: u32 = 1500;
+    let uplinks = network::open_interfaces()?.into_iter();
+    Ok(uplinks.map(|it| it.mtu).fold(ETHERNET, u32::min))
+}
+
 fn is_on(side: Field, network: usize) -> Vec<u8> {
     side.is(&index_of(network).to_ne_bytes())
 }
@@ -56,7 +63,7 @@ pub fn build(networks: &[Membership]) -> Result<()> {
     let (mut links, uplinks) = (Links::default(), network::open_interfaces()?);
     for (network, it) in networks.iter().enumerate() {
         let (index, mac) = (index_of(network), [2, 0, 0, 0, network as u8, MAIN_HOST]);
-        links.add_bridge(index, &format!("{NAME_START}{network}"), mac);
+        links.add_bridge(index, &format!("{NAME_START}{network}"), mac, mtu()?);
         links.add_address(index, service_address(network, MAIN_HOST), PREFIX);
         if it.leads_out && !uplinks.is_empty() {
             links.forward_from(index);
@@ -67,7 +74,7 @@ pub fn build(networks: &[Membership]) -> Result<()> {
         links.add_route(MULTICAST, index_of(first), own);
     }
     let mut rules = Vec::new();
-    for index in uplinks {
+    for network::Uplink { index, .. } in uplinks {
         links.forward_from(index);
         let leaves = GOES_OUT_BY.is(&index.to_ne_bytes());
         rules.push([leaves, SOURCE.is(&SERVICE_RANGE), nft::masquerade()].concat());
@@ -143,7 +150,7 @@ fn refuse_openings(condition: &[u8]) -> [Vec<u8>; 3] {
 pub fn join(outside: PodNetwork, hostname: &str, host: u8, networks: &[Membership]) -> Result<()> {
     const CAP_NET_ADMIN: u32 = 12;
     const CAP_SYS_ADMIN: u32 = 21;
-    let pods = File::open("/proc/self/ns/net")?;
+    let (pods, mtu) = (File::open("/proc/self/ns/net")?, mtu()?);
     sys::namespaces::leave_pod(hostname)?;
     fs::write("/etc/hostname", format!("{hostname}\n"))?;
     let own = File::open("/proc/self/ns/net")?;
@@ -156,7 +163,7 @@ pub fn join(outside: PodNetwork, hostname: &str, host: u8, networks: &[Membershi
     for (number, &network) in joined.iter().enumerate() {
         let (index, address) = (index_of(network), service_address(network, host));
         let far_name = format!("{NAME_START}{network}-{host}-{life}");
-        inside.add_veth(index, &format!("eth{number}"), &far_name, &pods);
+        inside.add_veth(index, &format!("eth{number}"), &far_name, &pods, mtu);
         inside.add_address(index, address, PREFIX);
         if number == 0 {
             inside.add_route(MULTICAST, index, address);
@@ -176,11 +183,14 @@ pub fn join(outside: PodNetwork, hostname: &str, host: u8, networks: &[Membershi
         gate::redirect_for_pod()?;
     }
     names::redirect()?;
-    let proc = sys::namespaces::open_proc()?;
-    for (name, value) in NETWORK_SETTINGS {
-        let (fd, name) = (proc.as_raw_fd(), name.replace('.', "/"));
-        fs::write(format!("/proc/self/fd/{fd}/sys/{name}"), value)?;
+    // AppArmor may forbid it. A service that needs it then fails as it starts.
+    if let Ok(proc) = sys::namespaces::open_proc() {
+        for (name, value) in NETWORK_SETTINGS {
+            let (fd, name) = (proc.as_raw_fd(), name.replace('.', "/"));
+            let _ = fs::write(format!("/proc/self/fd/{fd}/sys/{name}"), value);
+        }
     }
+    sys::namespaces::forbid_more()?;
     let spent = 1 << CAP_NET_ADMIN | 1 << CAP_SYS_ADMIN;
     Ok(sys::privileges::limit(spent, None, || Ok(()))?)
 }

@@ -15,8 +15,13 @@ fn own_name() -> Result<String> {
     Ok(name.trim().to_owned())
 }
 
-/// The indexes of the interfaces that are up and lead out of the pod.
-pub fn open_interfaces() -> Result<Vec<u32>> {
+pub struct Uplink {
+    pub index: u32,
+    pub mtu: u32,
+}
+
+/// The interfaces that are up and lead out of the pod.
+pub fn open_interfaces() -> Result<Vec<Uplink>> {
     const UP: u32 = 0x1;
     const LOOPBACK: u32 = 0x8;
     let mut open = Vec::new();
@@ -29,7 +34,10 @@ pub fn open_interfaces() -> Result<Vec<u32>> {
         let read = |name| fs::read_to_string(Path::new(&dir).join(name));
         let flags = u32::from_str_radix(read("flags")?.trim().trim_start_matches("0x"), 16)?;
         if flags & (UP | LOOPBACK) == UP {
-            open.push(read("ifindex")?.trim().parse()?);
+            open.push(Uplink {
+                index: read("ifindex")?.trim().parse()?,
+                mtu: read("mtu")?.trim().parse()?,
+            });
         }
     }
     Ok(open)
@@ -51,7 +59,7 @@ pub fn protect(firewall: &Firewall, hostname: &str) -> Result<()> {
 pub fn close(network: PodNetwork, hostname: &str) -> Result<()> {
     check_own(hostname)?;
     let mut links = Links::default();
-    for index in open_interfaces()? {
+    for Uplink { index, .. } in open_interfaces()? {
         links.set_up(index, false);
     }
     links.send()?;

@@ -10,7 +10,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::cluster::{Cluster, call};
 use super::kills::Kills;
-use crate::sandbox::GUEST_PATH;
+use super::manifest::guest_dir;
 use crate::sandbox::stream::Pipe;
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -30,7 +30,8 @@ pub async fn exec(
         max_stderr_buf_size: Some(BUFFER_BYTES),
         ..Default::default()
     };
-    let started = call(cluster.pods.exec(name, [GUEST_PATH, "attach"], &params)).await;
+    let guest = guest_dir(name, container) + "/guest";
+    let started = call(cluster.pods.exec(name, [guest.as_str(), "attach"], &params)).await;
     let mut process = started.map_err(|error| io::Error::other(error.message))?;
     let streams = (process.stdin(), process.stdout(), process.stderr());
     let ((Some(stdin), Some(stdout), Some(mut stderr)), Some(status)) =

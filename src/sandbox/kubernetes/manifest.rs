@@ -12,6 +12,8 @@ use crate::sandbox::{
 };
 
 pub const MAIN: &str = "main";
+/// How the name of each sidecar's container begins.
+pub const SIDECAR: &str = "sidecar-";
 pub const KEEPER: &str = "keeper";
 /// For how many seconds after its creation a runner may still wait for the pod to start.
 pub const PATIENCE_NOTE: &str = "bench.start-timeout-sec";
@@ -30,6 +32,15 @@ pub struct PodImages {
 
 pub fn pod_name(container: &str) -> String {
     container.to_lowercase().replace(['_', '.'], "-")
+}
+
+/// Where a container of the pod has its guest. That of a sidecar starts with rights over the pod, so it
+/// lies where no link in an image and no mount of a compose file, both older than the pod's name, can lead.
+pub fn guest_dir(pod: &str, container: &str) -> String {
+    match container {
+        MAIN => guest_program::MOUNT_POINT.to_owned(),
+        _ => format!("/.{pod}"),
+    }
 }
 
 /// The guest's program, in the image of the programs.

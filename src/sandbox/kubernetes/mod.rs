@@ -147,7 +147,7 @@ impl Backend for Kubernetes {
 
     async fn start(&self, spec: &ContainerSpec) -> Result<Guest, EngineError> {
         let guest = self.pods.start(spec).await?;
-        self.stacks.restore_names(&spec.name, &guest).await?;
+        self.stacks.restore_main(&spec.name, &guest).await?;
         Ok(guest)
     }
 

@@ -4,13 +4,16 @@ use k8s_openapi::api::core::v1::{
     ContainerStateTerminated as Terminated, ContainerStatus, Pod, PodCondition,
 };
 
-use super::manifest::{KEEPER, MAIN, PATIENCE_NOTE};
+use super::manifest::{KEEPER, MAIN, PATIENCE_NOTE, SIDECAR};
 use crate::sandbox::image::ImageName;
 use crate::sandbox::image::retry::Trouble;
 use crate::sandbox::stream::pod::EXIT_CLOSED;
 use crate::sandbox::{EngineError, Fate, PodFault};
+use crate::text::pattern;
 
 const KILLED: i32 = 137;
+/// The kubelet names every sidecar that has no limit. Below this, one is not why its node ran short.
+const HOARD_MB: u64 = 1024;
 const TERMINATION_PATIENCE_SEC: i64 = 60;
 
 /// How often the main container had been started again before the run in question.
@@ -95,8 +98,16 @@ pub fn deleted() -> EngineError {
 }
 
 fn evicted(why: &str) -> EngineError {
-    let written_mb = disk_use_kib(why).map(|kib| kib >> 10);
     let text = format!("the cluster ended the pod: {why}");
+    let uses = uses_mb(why);
+    if let Some((name, HOARD_MB..)) = uses.iter().max_by_key(|(_, mb)| *mb)
+        && name.starts_with(SIDECAR)
+    {
+        return EngineError::Pod(PodFault::EvictedForSidecar, text);
+    }
+    let of_main = uses.iter().find(|(name, _)| *name == MAIN);
+    let is_disk = why.contains("low on resource: ephemeral-storage");
+    let written_mb = of_main.filter(|_| is_disk).map(|(_, mb)| *mb);
     EngineError::Pod(PodFault::Evicted { written_mb }, text)
 }
 
@@ -143,15 +154,15 @@ fn eviction(pod: &Pod) -> Option<EngineError> {
         .or(pod.metadata.deletion_timestamp.as_ref().map(|_| deleted()))
 }
 
-/// The kubelet tells this only in words.
-fn disk_use_kib(message: &str) -> Option<u64> {
-    let (_, rest) = message.split_once("low on resource: ephemeral-storage")?;
-    let (_, rest) = rest.split_once(&format!("Container {MAIN} was using "))?;
-    let (amount, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-    let steps = ["Ki", "Mi", "Gi", "Ti"]
-        .iter()
-        .position(|it| unit.starts_with(it))?;
-    amount.parse::<u64>().ok()?.checked_mul(1 << (10 * steps))
+/// How much each container had of what its node was short of. The kubelet tells this only in words.
+fn uses_mb(message: &str) -> Vec<(&str, u64)> {
+    let uses = pattern!(r"Container (\S+) was using (\d+)([KMGT])i").captures_iter(message);
+    let uses = uses.filter_map(|found| {
+        let (_, [name, amount, unit]) = found.extract();
+        let kib = (amount.parse::<u64>().ok()?).checked_mul(1 << (10 * "KMGT".find(unit)?))?;
+        Some((name, kib >> 10))
+    });
+    uses.collect()
 }
 
 /// None while that run of the container goes on.

@@ -99,6 +99,11 @@ fn a_kill_is_the_agents_only_if_the_cluster_had_no_hand_in_it() {
     let disk = "The node was low on resource: ephemeral-storage. Threshold quantity: 1Gi. \
                 Container keeper was using 8Ki, request is 0. Container main was using 20971520Ki, request is 0.";
     let memory = "The node was low on resource: memory. Container main was using 20971520Ki";
+    let of_sidecar = |amount| {
+        evicted(&format!(
+            "{memory}. Container sidecar-0-db was using {amount}, request is 0"
+        ))
+    };
     let drained = json!({"conditions": [{"type": "DisruptionTarget", "status": "True"}]});
     let eviction = |written_mb| Err(PodFault::Evicted { written_mb });
     for (pod, expected) in [
@@ -116,6 +121,11 @@ fn a_kill_is_the_agents_only_if_the_cluster_had_no_hand_in_it() {
         ),
         (ended(137, "OOMKilled", 0, drained), eviction(None)),
         (ended(137, "Error", 0, evicted(memory)), eviction(None)),
+        (ended(137, "Error", 0, of_sidecar("9Gi")), eviction(None)),
+        (
+            ended(137, "Error", 0, of_sidecar("30Gi")),
+            Err(PodFault::EvictedForSidecar),
+        ),
         (ended(137, "Error", 0, evicted(disk)), eviction(Some(20480))),
     ] {
         let blame = match status::ending(&pod, "main", 0).unwrap() {

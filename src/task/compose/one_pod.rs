@@ -156,7 +156,12 @@ fn of_key(name: &str, service: &Value, key: &str) -> Option<Obstacle> {
         )),
         "network_mode" if is_among(text, "none bridge default") => None,
         "ipc" | "cgroup" if is_among(text, "private shareable") => None,
-        "network_mode" | "ipc" | "pid" | "uts" | "cgroup" => {
+        // `Project::turn_pid_around` may have put it there.
+        "pid" => Some((
+            "no two services of a pod share their processes".to_owned(),
+            "Remove it, here or from main",
+        )),
+        "network_mode" | "ipc" | "uts" | "cgroup" => {
             because("each service of a pod keeps its own namespaces")
         }
         "networks" => entries(value).find_map(|(_, it)| other_key(it, "aliases priority")),
@@ -173,7 +178,7 @@ fn of_key(name: &str, service: &Value, key: &str) -> Option<Obstacle> {
         "deploy" if value["replicas"].as_u64().is_some_and(|count| count != 1) => {
             because("a pod has one container for each service")
         }
-        "deploy" => other_key(value, "resources replicas labels mode")
+        "deploy" => other_key(value, "resources replicas labels mode restart_policy")
             .or_else(|| other_key(&value["resources"]["limits"], "cpus memory"))
             .or_else(|| other_key(&value["resources"]["reservations"], "cpus memory")),
         _ => because("bench cannot give it to a container of a pod"),

@@ -151,14 +151,23 @@ fn a_node_that_is_cut_off_costs_no_agent_its_score_and_a_resume_goes_on_without_
     let running = Running::start(&mut home.run_command("job", &[ON_SPOT, "-xlate", "-n2", "-r0"]));
     let seen = &mut BTreeSet::new();
     let pods = [(); 2].map(|()| await_next(&home, &spot.name, seen));
+    home.kubectl(&["create", "quota", "two", "--hard=pods=2"]);
+    wait_until("the quota counts", || {
+        home.kubectl(&["get", "quota"]).contains("2/2")
+    });
+    let late = Running::start(&mut home.run_command("late", &[ON_SPOT, "-tlate", "-r0"]));
+    wait_until("a third trial asks for its pod", || {
+        space
+            .job_named("late")
+            .has_logged("late", "trial.log", "container")
+    });
     for pod in &pods {
-        home.exec(pod, "touch /dev/shm/kill; sleep 1");
+        home.exec(pod, "touch /dev/shm/kill; sleep 2");
     }
-    sleep(Duration::from_secs(2));
     spot.order("cut").expect(0);
 
     // The cluster still takes the node for a living one.
-    let late = Running::start(&mut home.run_command("late", &[ON_SPOT, "-tlate", "-r0"]));
+    home.kubectl(&["delete", "quota", "two"]);
     wait_until("a third pod is given to it", || {
         pods_on(&home, &spot.name).len() == 3
     });

@@ -81,6 +81,18 @@ fn a_sidecars_death_gives_no_verdict_and_main_keeps_its_peers_when_it_starts_aga
     (home.space.task("edited"))
         .solution("echo 192.0.2.7 mine >> /etc/hosts; setsid sleep 600 >/dev/null 2>&1 &")
         .passes_if("getent hosts mine");
+    // `worker` fails until `main` runs. Its mount and its image's link are aimed at the guest.
+    let services = "services:
+  main: {depends_on: [worker], command: python3 -m http.server 80}
+  worker:
+    build: ./worker
+    restart: on-failure
+    command: sh -c 'curl -fs main && exec sleep 900'
+    volumes: ['./worker/Dockerfile:/link/guest']";
+    let mtu = r#"python3 -c "import fcntl, socket as s; print(int.from_bytes(fcntl.ioctl(s.socket(), 0x8921, b'eth0'.ljust(40, b'\0'))[16:20], 'little'))" > /mtu"#;
+    (home.space.task("patient").services(services))
+        .file("environment/worker/Dockerfile", format!("FROM {BASE_IMAGE}\nRUN mkdir /.bench && ln -s /.bench /link"))
+        .config(&format!("verifier.collect = [{{ service = 'worker', command = '''{mtu}''' }}]\nartifacts = [{{ service = 'worker', source = '/mtu' }}]"));
     Ran::of(&mut home.run_command("job", &["-r1"])).expect(1);
     let job = home.space.job();
     for (name, words) in [
@@ -101,6 +113,12 @@ fn a_sidecars_death_gives_no_verdict_and_main_keeps_its_peers_when_it_starts_aga
             .assert_reward(1.0)
             .detail("tests_hidden"),
         true
+    );
+    assert_eq!(
+        job.trial("patient")
+            .assert_reward(1.0)
+            .text("artifacts/mtu"),
+        "1400\n"
     );
     assert!(home.pods().is_empty());
 }

@@ -6,11 +6,13 @@ use serde_json::{Value, json};
 use super::mounts::{self, Mounts};
 use super::networks::Networks;
 use crate::sandbox::kubernetes::Options;
-use crate::sandbox::kubernetes::manifest::{helper_path, init_container, pod_network, resources};
+use crate::sandbox::kubernetes::manifest::{
+    SIDECAR, guest_dir, helper_path, init_container, pod_name, pod_network, resources,
+};
 use crate::sandbox::stack::capabilities::lend_to_guest;
 use crate::sandbox::stream::capabilities::WITHHELD_VARIABLE;
 use crate::sandbox::stream::pod::Membership;
-use crate::sandbox::{ContainerSpec, GUEST_PATH, Network};
+use crate::sandbox::{ContainerSpec, Network};
 use crate::task::compose::{MAIN, capability_name, entries, items, push};
 
 pub struct Sidecar {
@@ -36,7 +38,7 @@ pub struct Services<'a> {
 pub fn container_name(index: usize, service: &str) -> String {
     let plain = service.to_lowercase();
     let plain = plain.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    let name = format!("sidecar-{index}-{plain:.40}");
+    let name = format!("{SIDECAR}{index}-{plain:.40}");
     name.trim_end_matches('-').to_owned()
 }
 
@@ -46,7 +48,7 @@ fn literal(text: &str) -> String {
 }
 
 /// `more` are capabilities that the guest gives up before any command starts.
-fn secure(container: &mut Value, service: &Value, has_gate: bool, more: &[&str], has_raw: bool) {
+fn secure(container: &mut Value, service: &Value, has_gate: bool, more: &[&str]) {
     let mut service = service.clone();
     lend_to_guest(&mut service, has_gate);
     let names = |key: &str| Vec::from_iter(items(&service[key]).map(capability_name));
@@ -54,7 +56,6 @@ fn secure(container: &mut Value, service: &Value, has_gate: bool, more: &[&str],
     added.extend(more.iter().map(|it| (*it).to_owned()));
     // Docker lets `cap_add` win, and a node `cap_drop`.
     dropped.retain(|it| !added.contains(it));
-    dropped.extend((!has_raw).then(|| "NET_RAW".to_owned()));
     let mut options = items(&service["security_opt"]).filter_map(Value::as_str);
     let gains_nothing = options.any(|it| !it.ends_with("false"));
     container["securityContext"] = json!({
@@ -64,6 +65,13 @@ fn secure(container: &mut Value, service: &Value, has_gate: bool, more: &[&str],
     });
     let withheld = &service["environment"][WITHHELD_VARIABLE];
     container["env"] = json!([{"name": WITHHELD_VARIABLE, "value": withheld}]);
+}
+
+fn drop_raw_sockets(container: &mut Value) {
+    push(
+        &mut container["securityContext"]["capabilities"]["drop"],
+        "NET_RAW",
+    );
 }
 
 /// Each service comes after those that it depends on. So the same image fills a volume as on Docker.
@@ -86,7 +94,12 @@ pub fn add_services(pod: &mut Value, services: &Services, options: &Options) {
     let spec = &mut pod["spec"];
     let mut containers = Vec::from_iter(items(&spec["containers"]).cloned());
     let mut main = containers.pop().unwrap_or_default();
-    let guest_mount = main["volumeMounts"][0].clone();
+    let guest_dir = guest_dir(&pod_name(&services.main.name), "");
+    let (guest, mut guest_mount) = (
+        format!("{guest_dir}/guest"),
+        main["volumeMounts"][0].clone(),
+    );
+    guest_mount["mountPath"] = guest_dir.into();
 
     let mut order = Vec::new();
     for (name, _) in entries(&model["services"]) {
@@ -98,22 +111,22 @@ pub fn add_services(pod: &mut Value, services: &Services, options: &Options) {
         let (service, own) = (&model["services"][name], mounts.add(name));
         let container = match services.sidecars.iter().find(|it| it.service == name) {
             Some(sidecar) => {
-                let mut container = sidecar_container(sidecar, networks, options);
+                let mut container = sidecar_container(sidecar, &guest, networks, options);
                 container["volumeMounts"] = json!([guest_mount]);
                 let more = ["SYS_ADMIN", "NET_ADMIN"];
-                secure(&mut container, service, false, &more, !is_confined);
+                secure(&mut container, service, false, &more);
+                if is_confined {
+                    drop_raw_sockets(&mut container);
+                }
                 sidecars.push(container);
                 let last = sidecars.len() - 1;
                 &mut sidecars[last]
             }
             None => {
-                // Behind a firewall, only the guest keeps raw sockets.
-                let has_raw = matches!(network, Network::Firewall(_));
-                secure(&mut main, service, network.has_gate(), &[], has_raw);
-                if has_raw {
-                    let security = &mut main["securityContext"]["capabilities"];
-                    let kept = items(&security["drop"]).filter(|it| *it != "NET_RAW");
-                    security["drop"] = kept.cloned().collect();
+                secure(&mut main, service, network.has_gate(), &[]);
+                // Behind a firewall, the guest keeps them from its commands.
+                if !matches!(network, Network::Firewall(_)) {
+                    drop_raw_sockets(&mut main);
                 }
                 &mut main
             }
@@ -125,7 +138,7 @@ pub fn add_services(pod: &mut Value, services: &Services, options: &Options) {
         let image = container["image"].clone();
         if !own.to_seed.is_empty() || !pulled.contains(&image) {
             let arguments = own.to_seed.iter().map(|it| literal(it));
-            let command = [GUEST_PATH.to_owned(), "seed".to_owned()].into_iter();
+            let command = [guest.clone(), "seed".to_owned()].into_iter();
             let mut seeder = init_container(&format!("seed-{}", seeders.len()), &image);
             seeder["command"] = command.chain(arguments).collect();
             seeder["volumeMounts"] = json!([guest_mount, mounts::seeded()]);
@@ -156,13 +169,18 @@ pub fn add_services(pod: &mut Value, services: &Services, options: &Options) {
     spec["containers"] = (containers.into_iter().chain([main]).chain(sidecars)).collect();
 }
 
-fn sidecar_container(sidecar: &Sidecar, networks: &Networks, options: &Options) -> Value {
+fn sidecar_container(
+    sidecar: &Sidecar,
+    guest: &str,
+    networks: &Networks,
+    options: &Options,
+) -> Value {
     let (name, spec) = (&sidecar.service, &sidecar.spec);
     json!({
         "name": sidecar.container,
         "image": sidecar.reference,
         "command": [
-            GUEST_PATH,
+            guest,
             "sidecar",
             options.lease.as_millis().to_string(),
             pod_network(&spec.network).as_str(),

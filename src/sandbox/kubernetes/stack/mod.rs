@@ -42,7 +42,7 @@ use crate::task::compose::{MAIN, Project, entries};
 use crate::tree::{Content, Entry};
 use manifest::{Services, Sidecar, add_services, container_name};
 use networks::{Networks, extra_hosts};
-use service::{Service, State, States};
+use service::{Service, State, States, empty_tmpfs};
 use settings::{Healthcheck, command_line};
 
 /// By the name of their main container.
@@ -78,12 +78,13 @@ impl Stacks {
     }
 
     /// For a `main` that has started again.
-    pub async fn restore_names(&self, name: &str, guest: &Guest) -> Result<(), EngineError> {
+    pub async fn restore_main(&self, name: &str, guest: &Guest) -> Result<(), EngineError> {
         let Ok(running) = self.get(name) else {
             return Ok(());
         };
         let served = guest.serve_names(running.hosts_of_main.clone()).await;
-        served.map_err(GuestError::at_greeting)
+        let emptied = empty_tmpfs(guest, &running.services[MAIN].settings).await;
+        served.and(emptied).map_err(GuestError::at_greeting)
     }
 
     pub fn forget(&self, name: &str) {
@@ -388,7 +389,7 @@ impl Sidecars for Kubernetes {
     async fn await_ready(&self, name: &str) -> Result<(), EngineError> {
         let is_ready = |all: &States| {
             !all.values()
-                .any(|it| matches!(it, State::Waiting | State::Checking))
+                .any(|it| matches!(it, State::Waiting | State::Restarting | State::Checking))
         };
         let gives_up = |service: &str, state: &State| {
             *state == State::Lost || state.trouble(service).is_some()

@@ -11,7 +11,7 @@ use crate::task::compose::{MAIN, items, tmpfs_of};
 const SHARED: &str = "services";
 /// Where a container that seeds volumes has that. An image could have something at a plainer path.
 const SEEDED: &str = "/.bench-volumes";
-const SHARED_MEMORY: &str = "/dev/shm";
+pub const SHARED_MEMORY: &str = "/dev/shm";
 const SHARED_MEMORY_BYTES: u64 = 64 << 20;
 
 /// `model` has the task's files at paths below the shared volume.

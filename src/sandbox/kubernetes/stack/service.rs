@@ -13,11 +13,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::mounts::SHARED_MEMORY;
 use super::settings::{Healthcheck, starts_again};
 use crate::input::lossy_text;
 use crate::sandbox::stack::{QUOTED_LINES, ended, unhealthy, with_last_lines};
 use crate::sandbox::stream::{Command, Exit, Guest, GuestError, Output, Program, WindowSize};
-use crate::task::compose::{MAIN, entries};
+use crate::task::compose::{MAIN, entries, tmpfs_of};
 
 /// On Docker, about this long passes between a service's start and the next step. Tasks rely on it.
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -33,6 +34,8 @@ const KILLED: i32 = 137;
 pub enum State {
     /// For its turn, or for its head start to pass.
     Waiting,
+    /// It has ended, and is about to run again.
+    Restarting,
     /// It has no health check.
     Running,
     /// Its check has neither passed nor failed often enough.
@@ -58,7 +61,7 @@ impl State {
         match (self, condition) {
             (Self::Waiting, _) => None,
             (Self::NotStarted(_) | Self::Lost, _) => Some(false),
-            (Self::Checking, "service_healthy") => None,
+            (Self::Checking | Self::Restarting, "service_healthy") => None,
             (_, "service_healthy") => Some(*self == Self::Healthy),
             (Self::Ended { code, .. }, "service_completed_successfully") => Some(*code == 0),
             (_, "service_completed_successfully") => None,
@@ -113,6 +116,19 @@ impl Tail {
     }
 }
 
+/// On Docker, a container that starts again gets new ones.
+pub async fn empty_tmpfs(guest: &Guest, service: &Value) -> Result<(), GuestError> {
+    let targets = tmpfs_of(service).into_iter().map(|it| it.target);
+    for target in targets.chain([SHARED_MEMORY.to_owned()]) {
+        match guest.reset_dirs(&[&target]).await {
+            // Something is mounted inside it.
+            Err(GuestError::Refused(_)) => {}
+            emptied => emptied?,
+        }
+    }
+    Ok(())
+}
+
 pub struct Service {
     pub name: String,
     /// Its table in the compose file.
@@ -140,7 +156,7 @@ impl Service {
     pub async fn run(self: Arc<Self>) {
         let ran = match self.await_turn().await {
             Err(why) => Err(GuestError::Refused(why)),
-            Ok(()) if self.name == MAIN => self.check_health().await,
+            Ok(()) if self.name == MAIN => self.check_health(Instant::now()).await,
             Ok(()) => self.keep_running().await,
         };
         match ran {
@@ -172,7 +188,7 @@ impl Service {
             let watching = async {
                 sleep(HEAD_START).await;
                 self.guest.await_idle(IDLE_PATIENCE).await?;
-                self.check_health().await?;
+                self.check_health(began).await?;
                 pending::<Result<Exit, GuestError>>().await
             };
             let exit = tokio::select! {
@@ -182,7 +198,7 @@ impl Service {
             // On Docker, the container would have ended with it.
             self.guest.kill_survivors().await?;
             let code = exit.stopped.map_or(exit.code, |_| KILLED);
-            if !starts_again(&self.settings["restart"], code, n_restarts) {
+            if !starts_again(&self.settings, code, n_restarts) {
                 let out_of_memory = self.guest.memory_kills().await? > kills;
                 self.set(State::Ended {
                     code,
@@ -190,7 +206,8 @@ impl Service {
                 });
                 return Ok(());
             }
-            self.set(State::Waiting);
+            self.set(State::Restarting);
+            empty_tmpfs(&self.guest, &self.settings).await?;
             n_restarts += 1;
             pause = match began.elapsed() < SHORT_RUN {
                 true => (pause * 2).clamp(FIRST_RESTART_PAUSE, LONGEST_RESTART_PAUSE),
@@ -216,21 +233,27 @@ impl Service {
     }
 
     /// In `main` it ends with the first verdict, since a later check would pass for the agent's.
-    async fn check_health(&self) -> Result<(), GuestError> {
+    async fn check_health(&self, began: Instant) -> Result<(), GuestError> {
         let Some(check) = &self.check else {
             self.set(State::Running);
             return Ok(());
         };
         self.set(State::Checking);
-        let (began, mut n_failures) = (Instant::now(), 0);
-        let mut is_starting = true;
+        let (mut last, mut n_failures) = (began, 0);
+        let mut is_starting = !check.start_period.is_zero();
         loop {
+            // Never sooner than on Docker: a check may pass too early, as that of a database being set up does.
+            let pause = if is_starting {
+                check.start_interval
+            } else {
+                check.interval
+            };
+            sleep(pause.saturating_sub(last.elapsed())).await;
+            is_starting &= began.elapsed() < check.start_period;
             let complaint = self.probe(check).await?;
-            let age = began.elapsed();
-            is_starting &= complaint.is_some() && age < check.start_period;
-            // Docker would not have checked yet.
-            let counts = !is_starting && age >= check.interval;
-            n_failures = (n_failures + u64::from(counts)) * u64::from(complaint.is_some());
+            last = Instant::now();
+            is_starting &= complaint.is_some();
+            n_failures = (n_failures + u64::from(!is_starting)) * u64::from(complaint.is_some());
             let verdict = match complaint {
                 None => Some(State::Healthy),
                 Some(output) => (n_failures >= check.retries).then_some(State::Unhealthy(output)),
@@ -241,11 +264,6 @@ impl Service {
                     return Ok(());
                 }
             }
-            sleep(match is_starting {
-                true => check.start_interval.min(check.interval),
-                false => check.interval,
-            })
-            .await;
         }
     }
 

@@ -67,14 +67,25 @@ impl Healthcheck {
     }
 }
 
-/// `policy` is the value of `restart`.
-pub fn starts_again(policy: &Value, code: i32, n_restarts: u64) -> bool {
-    let policy = policy.as_str().unwrap_or_default();
-    match policy.split_once(':').unwrap_or((policy, "0")) {
-        ("always" | "unless-stopped", _) => true,
-        ("on-failure", most) => {
-            code != 0 && most.parse().is_ok_and(|it: u64| it == 0 || n_restarts < it)
-        }
+pub fn starts_again(service: &Value, code: i32, n_restarts: u64) -> bool {
+    let (older, newer) = (
+        service["restart"].as_str(),
+        &service["deploy"]["restart_policy"],
+    );
+    let (condition, most) = match (newer.is_object(), older.unwrap_or_default()) {
+        (true, _) => (
+            newer["condition"].as_str().unwrap_or_default(),
+            newer["max_attempts"].as_u64(),
+        ),
+        (false, text) => text
+            .split_once(':')
+            .map_or((text, None), |(condition, most)| {
+                (condition, most.parse().ok())
+            }),
+    };
+    match condition {
+        "always" | "unless-stopped" | "any" => true,
+        "on-failure" => code != 0 && most.is_none_or(|most| most == 0 || n_restarts < most),
         _ => false,
     }
 }

@@ -138,6 +138,7 @@ fn conditions_and_restarts_are_composes() {
     let (yes, no) = (Some(true), Some(false));
     for (state, expected) in [
         (State::Waiting, [None, None, None]),
+        (State::Restarting, [yes, None, None]),
         (State::Running, [yes, no, None]),
         (State::Checking, [yes, None, None]),
         (State::Healthy, [yes, yes, None]),
@@ -153,13 +154,18 @@ fn conditions_and_restarts_are_composes() {
         ];
         assert_eq!(conditions.map(|it| state.meets(it)), expected, "{state:?}");
     }
+    let newer = json!({"restart_policy": {"condition": "on-failure", "max_attempts": 2}});
     for (policy, expected) in [
-        ("no", [false, false, false]),
-        ("unless-stopped", [true, true, true]),
-        ("on-failure", [false, true, true]),
-        ("on-failure:2", [false, true, false]),
+        (json!({}), [false, false, false]),
+        (json!({"restart": "unless-stopped"}), [true, true, true]),
+        (json!({"restart": "on-failure"}), [false, true, true]),
+        (json!({"restart": "on-failure:2"}), [false, true, false]),
+        (
+            json!({"restart": "always", "deploy": newer}),
+            [false, true, false],
+        ),
     ] {
-        let again = [(0, 0), (1, 1), (1, 2)].map(|(code, n)| starts_again(&policy.into(), code, n));
+        let again = [(0, 0), (1, 1), (1, 2)].map(|(code, n)| starts_again(&policy, code, n));
         assert_eq!(again, expected, "{policy}");
     }
 }
