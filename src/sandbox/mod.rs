@@ -21,7 +21,7 @@ use async_trait::async_trait;
 
 use crate::record::settings::Arch;
 use crate::text::sha256;
-pub use image::{Image, ImageError, ImageOptions, ImageRequest, PullLimit};
+pub use image::{ContextPin, Image, ImageError, ImageOptions, ImageRequest, PullLimit};
 pub use leftover::{Cleaner, Leftover, LeftoverKind};
 pub use stack::{Sidecars, Stack};
 use stream::{Firewall, GateSetup, Guest, Trust, capabilities};
@@ -258,6 +258,8 @@ pub enum PodFault {
     Evicted {
         written_mb: Option<u64>,
     },
+    /// A sidecar had filled the node, which the agent may have made it do.
+    EvictedForSidecar,
     Unreachable,
     /// Its node has stopped reporting, or was taken out of service.
     NodeLost,

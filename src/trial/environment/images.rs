@@ -181,7 +181,9 @@ fn note_emulation(stage: &Stage<'_>, journal: &mut Journal, image: &Image) {
         FIRST.call_once(|| {
             let text = format!(
                 "The image {name} is for {platform}, and the engine is not. Such images run under \
-                 emulation, which is slower, so their tasks may need --timeout-multiplier"
+                 emulation, which is slower, so their tasks may need --timeout-multiplier. If one exists \
+                 for the engine too, --platform {} takes that",
+                stage.context.backend.engine().arch.platform()
             );
             let _ = stage.context.signals.send(Signal::Notice { text });
         });
@@ -220,19 +222,16 @@ async fn ask(
     limit: Duration,
     log: PathBuf,
 ) -> Option<Result<Image, ImageError>> {
-    if let Err(changed) = context.context_pins.check(&context.plan, source) {
-        return Some(Err(changed));
-    }
     let request = ImageRequest {
         source: source.clone(),
         log,
         secrets: context.secrets.clone(),
         queued: Default::default(),
+        pin: context.context_pins.of(source),
     };
     let providing = context.backend.provide_image(&request);
     let provided = request.queued.within(limit, providing).await;
     if let Some(Ok(image)) = &provided {
-        context.context_pins.release(source);
         context.spares.note_image(source, image);
     }
     provided

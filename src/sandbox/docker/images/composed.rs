@@ -43,7 +43,7 @@ impl Images {
         let (mut content, mut local_context) = (String::new(), None);
         if dir.is_absolute() {
             // Its text has the job's image maps applied.
-            let context = self.context(dir, how.clone()).await?;
+            let context = self.context(dir, how.clone(), request.pin.clone()).await?;
             (dockerfile, inline) = (None, Some(context.dockerfile.text.clone()));
             content.clone_from(&context.digest);
             local_context = Some(context);
@@ -69,6 +69,7 @@ impl Images {
                 log: request.log.clone(),
                 secrets: request.secrets.clone(),
                 queued: request.queued.clone(),
+                pin: None,
             };
             let image = Box::pin(self.provide(&request)).await?;
             build["additional_contexts"][name] = format!("{IMAGE_CONTEXT}{}", image.name).into();
@@ -102,16 +103,10 @@ impl Images {
             let order = Order::new(&model, variables.collect());
             let old = inspect(&this.engine.client, &text).await?;
             log.line(&format!("Building {text} with Docker Compose"));
-            let attempt = || attempt(&order, &doing, &log);
-            let building = this.backoff.retry(&log, attempt);
-            if let Err(error) = this.builds.run(&log, building).await {
-                let refused = image_in(&error.to_string());
-                let limits = &this.options.pull_limits;
-                return Err(limits.recognise(error, refused.as_ref()).await);
-            }
-            let image = this.just_made(text).await?;
-            this.retire(old, &image).await;
-            Ok(image)
+            let limits = &this.options.pull_limits;
+            let attempt = || limits.watch(attempt(&order, &doing, &log));
+            let building = this.builds.run(&log, this.backoff.retry(&log, attempt));
+            this.replace(text, old, building).await
         })
         .await
     }
@@ -145,13 +140,8 @@ fn explain(doing: &str, said: &str) -> Setback {
         if is_engine_fault(reason) || reason.contains("Cannot connect to the Docker daemon") {
             return EngineError::Unavailable(cause).into();
         }
-        match Trouble::of(reason) {
-            None | Some(Trouble::Missing) => {}
-            // Such as the host of a remote context.
-            Some(Trouble::Limited) if image_in(reason).is_none() => {
-                return Trouble::Passing.into_setback(&cause);
-            }
-            Some(trouble) => return trouble.into_setback(&cause),
+        if let Some(trouble) = Trouble::of(reason).filter(|it| *it != Trouble::Missing) {
+            return trouble.into_setback(&cause, image_in(reason));
         }
     }
     if emulation::has_stopped_a_build(said) {
