@@ -18,7 +18,8 @@ done
 
 SECONDS=0
 CARGO_TARGET_DIR=$scratch/quick BENCH_CACHE_DIR=$scratch/cache \
-  "$checkout/scripts/quickstart" --path tasks --job-name first --remove-images &
+  "$checkout/scripts/quickstart" --path tasks --job-name first --remove-images \
+  --image-map python:3.12-bookworm=local/base:1 &
 job=$!
 until compgen -G 'jobs/first/*/result.json' >/dev/null; do
   kill -0 "$job" 2>/dev/null || die "scripts/quickstart ended with no result" "Its output is above."
