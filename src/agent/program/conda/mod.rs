@@ -80,6 +80,7 @@ impl Environment<'_> {
         env.push(("CONDA_PKGS_DIRS", places[0].as_str()));
         args.extend(["--prefix", places[1].as_str(), "--download-only", "--json"]);
         let answer = micromamba::run(clients, &args, scratch, &env).await;
+        _ = std::fs::remove_dir_all(&unused);
         if answer.is_err() {
             // Only without `--json` does it print its errors as errors.
             micromamba::run(clients, &args[..args.len() - 1], scratch, &env).await?;
@@ -107,7 +108,6 @@ impl Environment<'_> {
                     )
                 })?;
             }
-            _ = std::fs::remove_dir_all(unused);
             Ok(unpacker.finish())
         })
         .await
