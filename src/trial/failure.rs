@@ -67,6 +67,7 @@ impl From<EngineError> for Failure {
                     PodFault::Slow => ErrorKind::StartTimeout,
                     PodFault::Evicted { .. } => ErrorKind::PodEvicted,
                     PodFault::Unreachable | PodFault::NodeLost => ErrorKind::PodUnreachable,
+                    PodFault::EvictedForSidecar => ErrorKind::Sidecar,
                     PodFault::Severed => ErrorKind::ContainerDied,
                 };
                 Self::new(kind, message)
@@ -79,6 +80,7 @@ impl From<ImageError> for Failure {
     fn from(error: ImageError) -> Self {
         match error {
             ImageError::Build(message) => Self::new(ErrorKind::Build, message),
+            ImageError::Changed(message) => Self::new(ErrorKind::TaskChanged, message),
             ImageError::NotFound(message) => Self::new(ErrorKind::ImageNotFound, message),
             ImageError::Registry(message) => Self::new(ErrorKind::Registry, message),
             ImageError::Engine(error) => error.into(),

@@ -29,10 +29,10 @@ use crate::sandbox::image::log::{self, Log, Sink};
 use crate::sandbox::image::once::OncePerKey;
 use crate::sandbox::image::retry::Backoff;
 use crate::sandbox::image::{ImageName, ImageOptions, mapped};
-use crate::sandbox::{Arch, EngineError, Image, ImageError, ImageRequest};
+use crate::sandbox::{Arch, ContextPin, EngineError, Image, ImageError, ImageRequest};
 use crate::task::{BuildOptions, ImageSource};
 use context::Context;
-pub use context::{changed_context, context_digest};
+pub use context::pin_context;
 use slots::Slots;
 use variants::arch_of;
 
@@ -63,6 +63,8 @@ pub struct Images {
 struct Ledger {
     built: HashSet<ImageName>,
     pulled: HashSet<ImageName>,
+    /// The builds in which the builder's own pull has met a limit.
+    refused: HashSet<ImageName>,
     /// For each image that was asked for and not removed since: itself and its bases.
     needs: HashMap<ImageName, Vec<ImageName>>,
 }
@@ -102,7 +104,7 @@ impl Images {
                 if let Some(more) = &how.by_compose {
                     return self.compose(request, dir, &how, more, sink).await;
                 }
-                let context = self.context(dir, how).await?;
+                let context = self.context(dir, how, request.pin.clone()).await?;
                 let name = parse(&self.built_name(&context))?;
                 let bases = context
                     .dockerfile
@@ -172,15 +174,22 @@ impl Images {
         self.ledger.lock().needs.insert(name, needs);
     }
 
-    async fn context(&self, dir: &Path, how: BuildOptions) -> Result<Arc<Context>, ImageError> {
+    async fn context(
+        &self,
+        dir: &Path,
+        how: BuildOptions,
+        pin: Option<ContextPin>,
+    ) -> Result<Arc<Context>, ImageError> {
         let key = (dir.to_owned(), how.clone());
         let (options, owned_dir) = (self.options.clone(), dir.to_owned());
+        let pin = pin.filter(|pin| pin.arch == self.arch());
         let arch = self.arch().image_name();
         let read = |_| async move {
             let stop = CancellationToken::new();
             let _stop_when_dropped = stop.clone().drop_guard();
             let read = move || Context::read(owned_dir, how, &options.image_maps, arch, &stop);
-            Ok(Arc::new(finished(tokio::task::spawn_blocking(read).await)?))
+            let context = finished(tokio::task::spawn_blocking(read).await);
+            Ok(Arc::new(context::check_pin(context, pin)?))
         };
         self.contexts.join(key, Box::new(|_| {}), read).await
     }
@@ -265,29 +274,59 @@ impl Images {
             labels: labels.map(|(key, value)| (key.to_owned(), value)).into(),
             skips_cache: is_forced,
         };
-        self.builds
-            .run(log, build::build(self, &order, log))
-            .await?;
+        let (limits, missing) = (&self.options.pull_limits, bases.missing(context));
+        // Until it has been refused, the builder may have that base in its cache.
+        let was_refused = self.ledger.lock().refused.contains(&name);
+        let registry = missing.map(|base| base.registry).filter(|_| was_refused);
+        if let Some(registry) = &registry {
+            limits.check(registry)?;
+        }
+        let building = self.builds.run(log, build::build(self, &order, log));
+        let built = self.replace(text.clone(), existing, building).await;
+        if matches!(built, Err(ImageError::Engine(EngineError::PullLimit(_)))) {
+            self.ledger.lock().refused.insert(name.clone());
+        }
+        let image = built?;
+        if let Some(registry) = &registry {
+            limits.note_pull(registry);
+        }
         self.ledger.lock().built.insert(name);
-        let image = self.just_made(text).await?;
-        self.retire(existing, &image).await;
         Ok(image)
     }
 
-    /// Names an image that a new build displaced. Another job may still use it, and with no
-    /// name `bench clean` could not tell it from a user's.
-    async fn retire(&self, old: Option<ImageInspect>, new: &Image) {
-        let Some(id) = old.and_then(|old| old.id).filter(|id| *id != new.id) else {
-            return;
-        };
-        let short: String = id.trim_start_matches("sha256:").chars().take(12).collect();
-        let digest = new.name.rsplit(':').next().unwrap_or_default();
-        let tag = TagImageOptions {
-            repo: Some(REPOSITORY.into()),
-            tag: Some(format!("{digest}-old-{short}")),
-        };
-        // Some engines have dropped it already, and the new image is good in any case.
-        let _ = self.engine.client.tag_image(&id, Some(tag)).await;
+    /// Runs a build of the image `name`, and gives the one that it displaces another name. Another
+    /// job may still use that, and with no name `bench clean` could not tell it from a user's.
+    async fn replace(
+        &self,
+        name: String,
+        old: Option<ImageInspect>,
+        build: impl Future<Output = Result<(), ImageError>>,
+    ) -> Result<Image, ImageError> {
+        let client = &self.engine.client;
+        let retired = old.and_then(|old| old.id).map(|id| {
+            let short = id.trim_start_matches("sha256:");
+            (format!("{name}-old-{short:.12}"), id)
+        });
+        // Beforehand, since the containerd store drops an image with its last name.
+        if let Some((retired, id)) = &retired {
+            let tag = TagImageOptions {
+                repo: Some(REPOSITORY.into()),
+                tag: retired.rsplit(':').next().map(str::to_owned),
+            };
+            // It may be gone already, and the new image is good in any case.
+            let _ = client.tag_image(id, Some(tag)).await;
+        }
+        let image = async {
+            build.await?;
+            self.just_made(name).await
+        }
+        .await;
+        if let Some((retired, id)) = retired
+            && !image.as_ref().is_ok_and(|new| new.id != id)
+        {
+            let _ = (client.remove_image(&retired, None::<RemoveImageOptions>, None)).await;
+        }
+        image
     }
 
     async fn just_made(&self, name: String) -> Result<Image, ImageError> {
