@@ -27,15 +27,17 @@ impl Dir {
     /// Fails if the last part of the path is a link.
     pub fn open(path: &Path) -> io::Result<Self> {
         let flags = O_DIRECTORY | O_NOFOLLOW;
-        let dir = File::options().read(true).custom_flags(flags).open(path)?;
-        // With both flags, gVisor follows the link.
-        if gvisor::is_the_kernel() {
-            let (named, opened) = (fs::symlink_metadata(path)?, dir.metadata()?);
-            if (named.dev(), named.ino()) != (opened.dev(), opened.ino()) {
-                return Err(ErrorKind::NotADirectory.into());
-            }
+        let open = || File::options().read(true).custom_flags(flags).open(path);
+        if !gvisor::is_the_kernel() {
+            return open().map(Self);
         }
-        Ok(Self(dir))
+        // With both flags, gVisor follows the link.
+        let named = fs::symlink_metadata(path)?;
+        let is_named = |found: Metadata| (found.dev(), found.ino()) == (named.dev(), named.ino());
+        match named.is_dir().then(open).transpose()? {
+            Some(dir) if is_named(dir.metadata()?) => Ok(Self(dir)),
+            _ => Err(ErrorKind::NotADirectory.into()),
+        }
     }
 
     /// A path to the entry `name` that holds while this is open, wherever the directory is moved.
