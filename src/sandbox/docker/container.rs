@@ -16,8 +16,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::emulation::Emulator;
 use super::engine::{Engine, complaint, failure, status, unless_missing, with_labels};
+use super::limits::Limits;
 use super::volumes::{Bytes, Content, Volumes};
-use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, limits, pauses};
+use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, pauses};
 use crate::problem::Problem;
 use crate::sandbox::stream::capabilities::WITHHELD_VARIABLE;
 use crate::sandbox::stream::{Guest, GuestError, Transport};
@@ -37,6 +38,7 @@ const KILLED: i64 = 137;
 pub struct Containers {
     client: bollard::Docker,
     pub(super) volumes: Volumes,
+    pub(super) limits: Limits,
     guest: Content,
     is_podman: bool,
     emulator: Emulator,
@@ -52,6 +54,7 @@ impl Containers {
         Ok(Self {
             guest: Content::new("guest", &guest.digest, files).with_setgid(guest_program::NOGROUP),
             volumes: Volumes::new(client.clone()),
+            limits: Limits::new(engine),
             lease: (!info.is_local).then_some(LEASE),
             is_podman: engine.is_podman,
             emulator: Emulator::default(),
@@ -92,9 +95,7 @@ impl Containers {
         };
         let config = self.config(spec, mounts);
         let error = match self.client.create_container(Some(options), config).await {
-            // Podman's warnings go only to its own log.
-            Ok(created) if created.warnings.is_empty() && !self.is_podman => return Ok(()),
-            Ok(_) => return self.check_limits(spec).await,
+            Ok(_) => return self.limits.check(spec).await,
             Err(error) => error,
         };
         if let Some(wanted) = spec.cpus
@@ -111,11 +112,6 @@ impl Containers {
             Some(404 | 409) => outage("create the container", error),
             _ => failure("create the container", error),
         })
-    }
-
-    pub async fn check_limits(&self, spec: &ContainerSpec) -> Result<(), EngineError> {
-        let kept = (self.inspect(&spec.name).await?).and_then(|it| it.host_config);
-        kept.map_or(Ok(()), |kept| limits::check(spec, &kept))
     }
 
     fn config(&self, spec: &ContainerSpec, mounts: Vec<Mount>) -> ContainerCreateBody {

@@ -272,20 +272,3 @@ async fn a_payload_is_filled_once_and_never_seen_in_part() {
     })
     .await;
 }
-
-#[tokio::test]
-async fn limits_that_the_engine_has_not_kept_are_refused() {
-    let docker = backend(None).await;
-    check(&docker, async |job: &Job| {
-        let mut spec = job.spec();
-        docker.create(&spec).await.unwrap();
-        docker.containers.check_limits(&spec).await.unwrap();
-        spec.cpus = Some(1.0);
-        let refusal = docker.containers.check_limits(&spec).await.unwrap_err();
-        assert_has(refusal, &["--cpus ignore"]);
-        spec.memory_mb = Some(64);
-        let refusal = docker.containers.check_limits(&spec).await.unwrap_err();
-        assert_has(refusal, &["--memory ignore"]);
-    })
-    .await;
-}

@@ -234,7 +234,7 @@ impl Sidecars for Docker {
             return Err(self.explain(&spec.name, error).await);
         }
         self.stacks.advance(&spec.name, Progress::Launched(up));
-        self.containers.check_limits(spec).await?;
+        self.containers.limits.check(spec).await?;
         self.containers.join(spec).await
     }
 
