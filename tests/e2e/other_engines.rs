@@ -66,7 +66,12 @@ fn check_tasks(set: &str, check_more: fn(&str, &Trial)) {
             let trial = space.job().trial(name);
             if is_beyond {
                 check_reward(name, "-", &trial);
-                assert_has(&trial.text("exception.txt"), &["gVisor"]);
+                let reason = if name == "oom-agent" {
+                    "memory limit"
+                } else {
+                    "gVisor"
+                };
+                assert_has(&trial.text("exception.txt"), &[reason]);
             } else {
                 check_reward(name, rewards, &trial);
                 check_more(name, &trial);

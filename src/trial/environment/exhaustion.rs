@@ -95,15 +95,8 @@ pub async fn restart_after_oom(
     journal: &mut Journal,
     container: &mut Container,
 ) -> bool {
-    if !is_out_of_memory(&fate(stage, journal, &container.spec.name).await) {
-        return false;
-    }
-    if container.guest.facts().is_gvisor {
-        let message = format!("{OUT_OF_MEMORY}, and gVisor keeps none of its files to grade");
-        let failure = Failure::new(ErrorKind::VerifierStart, message);
-        journal.fault(journal.phase, failure);
-    }
-    super::restart(stage, journal, container).await
+    is_out_of_memory(&fate(stage, journal, &container.spec.name).await)
+        && super::restart(stage, journal, container).await
 }
 
 /// What an error means, going by the phase and by the fate of the newest container.
