@@ -157,8 +157,7 @@ CMD ["echo $(id -u) $PWD $WORD $(stat -c %u:%a /data /cache) $(cat /note) > fact
   vault:
     image: BASE
     hostname: safe
-    restart: on-failure
-    command: [sh, -c, '[ -e /tried ] || { touch /tried /dev/shm/own; exit 1; }; [ ! -e /dev/shm/own ] || exit 0; touch /dev/shm/own; exec python3 -m http.server -d /etc 80']
+    command: [sh, -c, 'touch /dev/shm/own; exec python3 -m http.server -d /etc 80']
     healthcheck: {test: curl -fs localhost, interval: 500ms, retries: 200}
     networks: [back]
   scout:
@@ -170,7 +169,8 @@ CMD ["echo $(id -u) $PWD $WORD $(stat -c %u:%a /data /cache) $(cat /note) > fact
   last:
     image: BASE
     tty: true
-    command: sh
+    restart: on-failure
+    command: [sh, -c, '[ -e /tried ] || { touch /tried /dev/shm/old; exit 1; }; exec sh']
     depends_on: {scout: {condition: service_completed_successfully}}
     network_mode: none
 networks: {back: {internal: true}}
@@ -186,7 +186,7 @@ print(inet_ntoa(s.recv(512)[-4:]) == gethostbyname("web"))'"#;
     (space.task("town").services(services).solution(look))
         .file("environment/web/Dockerfile", image)
         .file("environment/note", "mounted")
-        .config("verifier.collect = [{ service = 'last', command = 'ls /proc/sys/net/ipv4/conf | grep -c eth > /count; grep CapBnd /proc/self/status >> /count; unshare -U true || echo refused >> /count' }]\nartifacts = [{ service = 'last', source = '/count' }]")
+        .config("verifier.collect = [{ service = 'last', command = 'ls /proc/sys/net/ipv4/conf | grep -c eth > /count; grep CapBnd /proc/self/status >> /count; unshare -U true || echo refused >> /count; ls /dev/shm >> /count' }]\nartifacts = [{ service = 'last', source = '/count' }]")
         .passes_if("curl -fs web/stock");
     space.run(&[]).expect(0);
     let trial = space.job().trial("town");
