@@ -340,6 +340,7 @@ fn an_image_that_could_only_score_zero_is_refused() {
             libc,
             has_bash,
             workdir: "/".into(),
+            is_gvisor: false,
         };
         agent(name, &[])
             .check_image(&facts)
