@@ -30,6 +30,7 @@ test_on_second_engine() {
       "Delete $dev_cache/docker-testing, then run this again."
   fi
   say "tests on Docker ${found%% *}, with the containerd image store"
-  [ $# -gt 0 ] || set -- docker::tests:: images::
+  # scripts/test-engines runs the conformance suite over its other transport.
+  [ $# -gt 0 ] || set -- docker::tests:: images:: --skip docker::tests::attach::
   second_engine run cargo test --locked --no-fail-fast --bin bench --test e2e -- "$@"
 }
