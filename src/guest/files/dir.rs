@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::executor::share_time;
+use crate::gvisor;
 use crate::processes::Freeze;
 use crate::sys::{O_DIRECTORY, O_NOFOLLOW};
 
@@ -26,11 +27,17 @@ impl Dir {
     /// Fails if the last part of the path is a link.
     pub fn open(path: &Path) -> io::Result<Self> {
         let flags = O_DIRECTORY | O_NOFOLLOW;
-        File::options()
-            .read(true)
-            .custom_flags(flags)
-            .open(path)
-            .map(Self)
+        let open = || File::options().read(true).custom_flags(flags).open(path);
+        if !gvisor::is_the_kernel() {
+            return open().map(Self);
+        }
+        // With both flags, gVisor follows the link.
+        let named = fs::symlink_metadata(path)?;
+        let is_named = |found: Metadata| (found.dev(), found.ino()) == (named.dev(), named.ino());
+        match named.is_dir().then(open).transpose()? {
+            Some(dir) if is_named(dir.metadata()?) => Ok(Self(dir)),
+            _ => Err(ErrorKind::NotADirectory.into()),
+        }
     }
 
     /// A path to the entry `name` that holds while this is open, wherever the directory is moved.
