@@ -34,4 +34,5 @@ stop_machine() {
   for name in socat.pid qemu.pid; do
     if is_running "$name"; then kill "$(cat "$dir/$name")"; fi
   done
+  while is_running qemu.pid; do sleep 0.2; done
 }

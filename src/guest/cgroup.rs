@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub struct Cgroup {
-    pids: PathBuf,
+    pids: Option<PathBuf>,
     memory_events: PathBuf,
 }
 
@@ -30,7 +30,7 @@ impl Cgroup {
         };
         Self {
             memory_events: pick("memory/memory.oom_control", unified.join("memory.events")),
-            pids: pick("pids", unified),
+            pids: Some(pick("pids", unified)),
         }
     }
 
@@ -64,18 +64,27 @@ impl Cgroup {
         }
     }
 
+    /// For a cgroup that other containers may share, whose tasks are not this one's.
+    pub fn ignore_tasks(&mut self) {
+        self.pids = None;
+    }
+
+    fn of_tasks(&self, file: &str, prefix: &str) -> Option<u64> {
+        number(&self.pids.as_ref()?.join(file), prefix)
+    }
+
     /// The limit on processes and threads together.
     pub fn task_limit(&self) -> Option<u64> {
-        number(&self.pids.join("pids.max"), "")
+        self.of_tasks("pids.max", "")
     }
 
     /// None where the container has no cgroup of its own.
     pub fn tasks(&self) -> Option<u64> {
-        number(&self.pids.join("pids.current"), "")
+        self.of_tasks("pids.current", "")
     }
 
     pub fn refused_forks(&self) -> u64 {
-        number(&self.pids.join("pids.events"), "max ").unwrap_or(0)
+        self.of_tasks("pids.events", "max ").unwrap_or(0)
     }
 }
 

@@ -52,10 +52,16 @@ pub struct Supervisor {
 impl Supervisor {
     /// The guest keeps to `max_processes` itself in a pod, and where the engine has set no limit.
     pub fn new(max_processes: u64, is_pod: bool) -> io::Result<Self> {
-        let cgroup = Cgroup::own();
-        let own_limit = match gvisor::is_the_kernel() {
-            true => Some(max_processes / gvisor::TASKS_PER_PROCESS),
-            false => (is_pod || cgroup.task_limit().is_none()).then_some(max_processes),
+        let mut cgroup = Cgroup::own();
+        let own_limit = if gvisor::is_the_kernel() {
+            Some(max_processes / gvisor::TASKS_PER_PROCESS)
+        } else if is_pod {
+            Some(max_processes)
+        } else if cgroup.task_limit() == Some(max_processes) {
+            None
+        } else {
+            cgroup.ignore_tasks();
+            Some(max_processes)
         };
         Ok(Self {
             refused_forks: cgroup.refused_forks().into(),

@@ -37,6 +37,13 @@ fn check_tasks(set: &str, check_more: fn(&str, &Trial)) {
     let space = Workspace::new();
     let source = checkout("tests/fixtures").join(set);
     let chosen = env::var("BENCH_TEST_TASKS").unwrap_or_default();
+    for name in chosen.split_terminator(',') {
+        let is_in = |set| checkout("tests/fixtures").join(set).join(name).is_dir();
+        assert!(
+            is_in("fault-tasks") || is_in("verdict-tasks"),
+            "there is no task {name}"
+        );
+    }
     let mut rows = expected_rewards(&source);
     rows.retain(|(name, _)| {
         !REFUSED.contains(&name.as_str())

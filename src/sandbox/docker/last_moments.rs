@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use bollard::models::ContainerInspectResponse;
+use bollard::models::{ContainerInspectResponse, SystemInfoCgroupVersionEnum};
 use bollard::query_parameters::EventsOptions;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
@@ -14,8 +14,7 @@ use crate::sandbox::EngineError;
 
 /// How long before a container's end the memory kill that caused it may have been reported.
 const OOM_LEAD_SECONDS: i64 = 10;
-const DEFAULT_SHM_BYTES: i64 = 64 << 20;
-const EVENTS_TIMEOUT: Duration = Duration::from_secs(60);
+const EVENTS_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What is known of a container that died of SIGKILL.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,18 +27,21 @@ struct Evidence {
     was_ended: bool,
     /// Docker forgets its events when it restarts, which also kills its containers.
     has_death_event: bool,
-    /// Whether files in /dev/shm, which no kill frees, can use up the limit.
-    has_small_limit: bool,
+    has_limit: bool,
+    is_cgroup_v2: bool,
 }
 
 impl Evidence {
     fn shows_oom(self) -> bool {
         // Podman, and Docker on cgroup v2, can miss a kill that takes the whole container at once.
-        // The kernel kills the guest last, so that takes memory which belongs to no process.
+        // An agent can bring that about, and must not get a second try for it.
         !self.was_ended
             && match self.is_podman {
-                true => self.is_flagged || self.has_small_limit,
-                false => self.has_recent_oom || (self.has_small_limit && self.has_death_event),
+                true => self.is_flagged || self.has_limit,
+                false => {
+                    self.has_recent_oom
+                        || (self.is_cgroup_v2 && self.has_limit && self.has_death_event)
+                }
             }
     }
 }
@@ -56,10 +58,11 @@ pub async fn show_oom(
         |time: Timestamp| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond());
     let state = container.state.clone().unwrap_or_default();
     let is_flagged = state.oom_killed == Some(true);
+    let info = client.info().await.map_err(failed)?;
     let (Some(started), Some(finished), Some(now)) = (
         time(state.started_at),
         time(state.finished_at),
-        time(client.info().await.map_err(failed)?.system_time),
+        time(info.system_time),
     ) else {
         return Ok(is_flagged);
     };
@@ -82,15 +85,14 @@ pub async fn show_oom(
         (events.iter()).any(|it| it.action.as_deref() == Some(action) && it.time >= since)
     };
     let host = container.host_config.clone().unwrap_or_default();
-    let shm_bytes = host.shm_size.filter(|it| *it > 0);
-    let small = 1..=shm_bytes.unwrap_or(DEFAULT_SHM_BYTES).saturating_mul(2);
     let evidence = Evidence {
         is_podman,
         is_flagged,
         has_recent_oom: has("oom", Some(finished.as_second() - OOM_LEAD_SECONDS)),
         was_ended: has("kill", None) || has("stop", None),
         has_death_event: has("die", None),
-        has_small_limit: host.memory.is_some_and(|bytes| small.contains(&bytes)),
+        has_limit: host.memory > Some(0),
+        is_cgroup_v2: matches!(info.cgroup_version, Some(SystemInfoCgroupVersionEnum::_2)),
     };
     Ok(evidence.shows_oom())
 }

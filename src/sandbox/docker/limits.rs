@@ -71,7 +71,8 @@ impl Enforced {
         } else {
             return Ok(());
         };
-        Err(EngineError::Refused(format!(
+        // Not the task's fault, so a resume on a mended engine runs it.
+        Err(EngineError::Unavailable(format!(
             "the engine cannot enforce the task's limit on {what}. A rootless engine needs cgroup \
              v2 with delegation. To run without the limit, pass `{flag} ignore`"
         )))

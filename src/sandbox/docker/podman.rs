@@ -14,12 +14,21 @@ pub fn find(variable: &dyn Fn(&str) -> Option<String>) -> Result<String, Problem
 fn find_before(last: &Path, variable: &dyn Fn(&str) -> Option<String>) -> Result<String, Problem> {
     let variable = |name| variable(name).filter(|value| !value.trim().is_empty());
     if let Some(address) = variable("CONTAINER_HOST") {
+        // That would reach the Docker of the other machine.
+        if address.trim().starts_with("ssh:") {
+            return Err(Problem::new(
+                "bench cannot reach Podman at the ssh address in CONTAINER_HOST",
+                "Forward its socket with `ssh -L`, and set CONTAINER_HOST to unix:///PATH.",
+            ));
+        }
         return Ok(address);
     }
     let below = |name, path| Some(Path::new(&variable(name)?).join(path));
     let places: Vec<PathBuf> = [
         below("XDG_RUNTIME_DIR", "podman/podman.sock"),
-        below("TMPDIR", "podman/podman-machine-default-api.sock"),
+        // Only there is that folder the user's own.
+        below("TMPDIR", "podman/podman-machine-default-api.sock")
+            .filter(|_| cfg!(target_os = "macos")),
         Some(last.to_owned()),
     ]
     .into_iter()

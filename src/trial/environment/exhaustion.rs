@@ -138,8 +138,10 @@ async fn explain_loss(
         fate if is_out_of_memory(&fate) => {
             let kind = match journal.phase {
                 Phase::Environment | Phase::AgentSetup => ErrorKind::Environment,
-                Phase::Agent | Phase::Collect => ErrorKind::VerifierStart,
-                Phase::Verifier => ErrorKind::ContainerDied,
+                Phase::Agent | Phase::Collect if !journal.has_lost_files => {
+                    ErrorKind::VerifierStart
+                }
+                Phase::Agent | Phase::Collect | Phase::Verifier => ErrorKind::ContainerDied,
             };
             Failure::new(kind, OUT_OF_MEMORY)
         }

@@ -249,6 +249,7 @@ async fn await_ready(
 pub async fn restart(stage: &Stage<'_>, journal: &mut Journal, container: &mut Container) -> bool {
     if container.guest.facts().is_gvisor {
         journal.note("gVisor has kept none of the container's files");
+        journal.has_lost_files = true;
         return false;
     }
     let guest = match stage.context.backend.start(&container.spec).await {

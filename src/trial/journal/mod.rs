@@ -46,6 +46,8 @@ pub struct Journal {
     pub faults: Vec<Fault>,
     /// Whether an agent that costs money has begun in this attempt.
     pub is_paid: bool,
+    /// Whether a container has ended on an engine that keeps none of its files.
+    pub has_lost_files: bool,
     /// Set while turns are yet to be graded.
     pub turn_work: Option<TurnWork>,
     secrets: Secrets,
@@ -64,6 +66,7 @@ impl Journal {
             step: None,
             faults: Vec::new(),
             is_paid: false,
+            has_lost_files: false,
             turn_work: None,
             secrets: context.secrets.clone(),
             signals: context.signals.clone(),
