@@ -187,6 +187,8 @@ impl Build<'_> {
             }
         }
 
+        // A busy BuildKit can end before it has sent the output that would tell of a missing emulator.
+        let is_unexplained = self.uses_buildkit && step.is_none() && is_failed_command(&message);
         let mut text = format!("cannot {doing}");
         if let Some((name, lines)) = step {
             text += &format!("\n  {name}");
@@ -196,11 +198,22 @@ impl Build<'_> {
         if emulation::has_stopped_a_build(&text) {
             return emulation::lacking(&doing).into();
         }
+        if is_unexplained && self.is_foreign() {
+            return Setback::passing(ImageError::Build(text));
+        }
         text.extend(
             self.missing_feature()
                 .map(|problem| format!("\n{}", problem.in_file(dockerfile))),
         );
         ImageError::Build(text).into()
+    }
+
+    /// Whether any stage is for another processor than the engine's.
+    fn is_foreign(&self) -> bool {
+        let (images, context) = (self.images, &self.order.context);
+        let named = context.dockerfile.bases.iter().map(|base| base.arch);
+        let mut all = named.chain([images.build_platform(context, self.order.bases)]);
+        all.any(|arch| images.if_foreign(arch).is_some())
     }
 
     fn missing_feature(&self) -> Option<Problem> {
