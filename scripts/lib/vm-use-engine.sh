@@ -8,7 +8,8 @@ start=(systemd-run --quiet --collect --unit engine -p Delegate=yes -p TasksMax=i
 containerd_store=(--feature containerd-snapshotter=true)
 
 if [ "$(cat /run/engine.name 2>/dev/null)" = "$1" ]; then exit; fi
-systemctl stop engine.service user@1000.service 2>/dev/null
+as_user systemctl --user stop engine.service 2>/dev/null
+systemctl stop engine.service 2>/dev/null
 case $1 in
   *rootless) loginctl enable-linger user && systemctl start user@1000.service ;;
 esac

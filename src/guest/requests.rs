@@ -77,8 +77,10 @@ async fn answer(channel: &Channel, container: &Container) -> Result<Message> {
             let written = tree::bytes_changed_since(container.created).await?;
             return Ok(Message::Count(written));
         }
-        Request::HasFilledMemory => {
-            return Ok(Message::Count(supervisor.cgroup.has_filled_memory().into()));
+        Request::HasFilledMemory(limit) => {
+            return Ok(Message::Count(
+                supervisor.cgroup.has_filled_memory(limit).into(),
+            ));
         }
         Request::MarkTime => return Ok(Message::Count(snapshot::mark().await?.as_nanos() as u64)),
         Request::ShowsWork(changes) => {

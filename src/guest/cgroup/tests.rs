@@ -59,3 +59,14 @@ fn each_layout_gives_the_same_counters() {
         assert_eq!((cgroup.tasks(), cgroup.refused_forks()), (Some(5), 2));
     }
 }
+
+#[test]
+fn a_limit_on_the_cgroup_above_is_told_by_the_peak() {
+    let dir = tempfile::tempdir().unwrap();
+    let events = "max 0\noom 0\noom_kill 1\n";
+    std::fs::write(dir.path().join("memory.events"), events).unwrap();
+    std::fs::write(dir.path().join("memory.peak"), (127 << 20).to_string()).unwrap();
+    let cgroup = super::Cgroup::find(dir.path(), "0::/\n");
+    assert!(cgroup.has_filled_parent(128 << 20));
+    assert!(!cgroup.has_filled_parent(512 << 20));
+}
