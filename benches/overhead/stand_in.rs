@@ -149,7 +149,7 @@ impl Channel {
         Ok(Some(match &self.request {
             None => return Ok(None),
             Some(Request::Upload(_)) if !mux.peer(id).has_finished => return Ok(None),
-            Some(Request::Setup(_)) => vec![Message::Ready(Some(Loader::Glibc), true)],
+            Some(Request::Setup(_)) => vec![Message::Ready(Some(Loader::Glibc), true, false)],
             Some(Request::Run(_)) => {
                 let (code, stopped) = (0, None);
                 vec![

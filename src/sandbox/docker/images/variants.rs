@@ -37,7 +37,8 @@ impl Images {
         };
         let Some(wanted) = wanted.filter(|it| Some(*it) != arch_of(&found)) else {
             // A name can be left with a list of variants and none of them.
-            let is_hollow = is_in_containerd(&found) && found.os.as_deref().unwrap_or("") == "";
+            let is_hollow =
+                is_in_containerd(&found) && found.os.as_deref().is_none_or(str::is_empty);
             return Ok((!is_hollow).then_some(found));
         };
         if !is_in_containerd(&found) {
