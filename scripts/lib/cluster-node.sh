@@ -304,7 +304,7 @@ up() {
   relay mock-registry "$MOCK_PORT"
   wait_for "the API server" test -S "$S/api.sock"
   for name in api registry {locked,mock}-registry; do
-    live_pid $name >/dev/null || die "another program took the port of the $name; try again"
+    live_pid "$name" >/dev/null || die "another program took the port of the $name; try again"
   done
   wait_for "the node" node_ready
   add_account >/dev/null

@@ -86,7 +86,7 @@ fn trials_on_a_lost_node_run_again_on_the_other_and_saved_work_is_only_graded() 
     wait_until("the quota counts", || {
         home.kubectl(&["get", "quota"]).contains("0/1")
     });
-    let flags = [ON_SPOT, "--ek=lease_sec=30", "-k3", "-n3", "-r1"];
+    let flags = [ON_SPOT, "-k3", "-n3", "-r1"];
     let running = Running::start(&mut home.run_command("job", &flags));
     let seen = &mut BTreeSet::new();
     let bystander = await_next(&home, LIVING, seen);
@@ -131,7 +131,6 @@ fn trials_on_a_lost_node_run_again_on_the_other_and_saved_work_is_only_graded() 
     await_no_pod(&home);
 }
 
-/// With the default lease, so that the cluster notices first.
 #[test]
 #[ignore = "needs a cluster: scripts/test-kubernetes"]
 fn a_node_that_is_cut_off_costs_no_agent_its_score_and_a_resume_goes_on_without_it() {
