@@ -31,8 +31,10 @@ pub fn named(fields: &[&'static str]) -> Vec<Id> {
     fields.iter().copied().map(Id::from).collect()
 }
 
+/// Without the flags that every command has.
 fn ids(command: &Command) -> Vec<Id> {
-    (command.get_arguments().map(|arg| arg.get_id().clone())).collect()
+    let own = command.get_arguments().filter(|arg| !arg.is_global_set());
+    own.map(|arg| arg.get_id().clone()).collect()
 }
 
 #[cfg(test)]
