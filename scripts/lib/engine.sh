@@ -143,5 +143,7 @@ restart_in_docker_group() {
   esac
   have sg || die "this login does not have the group docker yet" "Log in anew, then run this again."
   for word in "$BASH" "$0" "$@"; do command="$command '${word//\'/$quote}'"; done
-  exec sg docker -c "$command"
+  # With exec, the script's trap could not end the jobs that it has started.
+  sg docker -c "$command"
+  exit
 }

@@ -39,4 +39,6 @@ lint() {
   shellcheck "${shell[@]}"
   say clippy
   cargo clippy --locked --all-targets -- -D warnings
+  # What scripts/quickstart builds.
+  cargo clippy --locked --bin bench --no-default-features -- -D warnings
 }

@@ -5,7 +5,7 @@
 . "$(dirname "$0")/common.sh"
 
 scratch=$(mktemp -d "${TMPDIR:-/var/tmp}/bench-quickstart.XXXXXX")
-trap 'kill $(jobs -p) 2>/dev/null; rm -rf "$scratch"' EXIT
+trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
 cargo fetch --locked --manifest-path "$checkout/Cargo.toml"
 

@@ -13,10 +13,9 @@ fn await_agent(space: &Workspace, task: &str) {
     });
 }
 
-fn let_go(engine: &PrivateEngine) {
-    let running = engine.docker(&["ps", "--quiet", "--filter=label=bench.job"]);
+fn let_go(engine: &PrivateEngine, container: &str) {
     // The container may be gone before this command has heard of its own end.
-    engine.docker(&["exec", "--detach", running.trim(), "touch", "/go"]);
+    engine.docker(&["exec", "--detach", container, "touch", "/go"]);
 }
 
 #[test]
@@ -38,7 +37,7 @@ fn an_engine_restart_is_no_zero_and_resume_runs_only_the_cut_trial() {
         job.has_logged("b-cut", "attempts/1/agent/oracle.txt", "waiting")
     });
     await_agent(&space, "b-cut");
-    let_go(&engine);
+    let_go(&engine, &job.container_of("b-cut"));
     running.wait().expect(0);
     assert_eq!(job.trial("a-done").detail("attempt"), 1);
     assert_eq!(job.trial("b-cut").assert_reward(1.0).detail("attempt"), 2);
@@ -57,7 +56,7 @@ fn a_full_engine_disk_counts_only_against_the_agent_that_filled_it() {
     let running = Running::start(&mut engine.serve(space.run_command(&["-n", "1"])));
     await_agent(&space, "a-victim");
     engine.docker(&["run", "--name=hog", BASE_IMAGE, "sh", "-c", fill]);
-    let_go(&engine);
+    let_go(&engine, &space.job().container_of("a-victim"));
     running.wait().expect(1);
     let job = space.job();
     let (victim, culprit) = (job.trial("a-victim"), job.trial("b-culprit"));
@@ -70,7 +69,7 @@ fn a_full_engine_disk_counts_only_against_the_agent_that_filled_it() {
         victim.has("attempts/1/agent")
     });
     await_agent(&space, "a-victim");
-    let_go(&engine);
+    let_go(&engine, &space.job().container_of("a-victim"));
     running.wait().expect(0);
     assert_eq!(victim.assert_reward(0.0).detail("flags"), json!([]));
     assert_eq!(

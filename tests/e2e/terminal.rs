@@ -113,7 +113,7 @@ fn a_job_goes_on_when_its_terminal_is_closed() {
     });
     terminal.script.kill().unwrap();
     terminal.script.wait().unwrap();
-    docker(&["exec", "--detach", &job.containers(&[])[0], "touch", "/go"]);
+    docker(&["exec", "--detach", &job.container_of("a"), "touch", "/go"]);
     wait_until("the job ends", || {
         job.json("result.json")["finished_at"].is_string()
     });

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use images::IMAGE_CONTEXT;
+#[cfg(feature = "kubernetes")]
 pub use one_pod::tmpfs_of;
 pub use program::compose_command;
 pub use reach::{Reach, within};

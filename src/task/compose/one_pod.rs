@@ -52,6 +52,7 @@ pub struct Tmpfs {
 }
 
 /// From both of the keys that can ask for one.
+#[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
 pub fn tmpfs_of(service: &Value) -> Vec<Tmpfs> {
     let short = items(&service["tmpfs"]).filter_map(Value::as_str);
     let long = items(&service["volumes"]).filter(|it| it["type"] == "tmpfs");
