@@ -51,11 +51,13 @@ fn apply(overrides: &Overrides, task: &mut Task) {
             .filter(|_| given.memory_enforcement_policy == ResourcePolicy::Limit);
         container.storage_mb = given.override_storage_mb.or(container.storage_mb);
         container.gpus = given.override_gpus.unwrap_or(container.gpus);
-        let is_ignored = |policy| policy == ResourcePolicy::Ignore;
+        let ignores_cpus = given.cpu_enforcement_policy == ResourcePolicy::Ignore;
+        let ignores_memory = given.memory_enforcement_policy == ResourcePolicy::Ignore;
         container.overridden = Overridden {
-            cpus: given.override_cpus.is_some() || is_ignored(given.cpu_enforcement_policy),
-            memory: given.override_memory_mb.is_some()
-                || is_ignored(given.memory_enforcement_policy),
+            cpus: given.override_cpus.is_some() || ignores_cpus,
+            memory: given.override_memory_mb.is_some() || ignores_memory,
+            ignores_cpus,
+            ignores_memory,
             gpus: given.override_gpus.is_some(),
         };
         container.env.extend(given.env.clone());

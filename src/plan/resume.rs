@@ -202,7 +202,11 @@ pub fn read_rows(job_dir: &Path, plan: &Plan) -> Result<Results, Problem> {
         let result = result.filter(|result| !is_outdated(result));
         rows.push(result.as_ref().map(Row::from));
         let rewarded = result.filter(|result| result.verifier_result.is_some());
-        images.extend(rewarded.into_iter().flat_map(|result| result.bench.images));
+        images.extend(
+            rewarded
+                .into_iter()
+                .flat_map(|result| result.bench.image_pins()),
+        );
     }
     Ok((rows, images))
 }

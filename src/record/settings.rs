@@ -181,6 +181,15 @@ impl Arch {
         }
     }
 
+    /// Takes the kernel's names too.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "amd64" | "x86_64" => Some(Self::X86_64),
+            "arm64" | "aarch64" => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
     pub fn platform(self) -> String {
         format!("linux/{}", self.image_name())
     }

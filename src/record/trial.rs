@@ -13,6 +13,7 @@ use super::judge::JudgeUse;
 use super::replay::Replayed;
 use super::rollout::Rollouts;
 use super::search::SearchUse;
+use super::settings::Arch;
 use super::steps::StepResult;
 use super::tools::ToolConditions;
 use super::turns::TurnReward;
@@ -265,6 +266,9 @@ pub struct Details {
     /// The id that each image's name stood for. For a built image, those that it was built from.
     #[serde(default)]
     pub images: BTreeMap<String, String>,
+    /// What each image ran as, by its name. Several platforms' variants can share one id.
+    #[serde(default)]
+    pub platforms: BTreeMap<String, Arch>,
     /// What is worth knowing, and did not change the reward.
     pub flags: Vec<Flag>,
     /// Whether the tests had to be hidden from processes that the agent left.
@@ -309,6 +313,20 @@ pub struct Details {
     pub rewards_all_steps: Option<Rewards>,
     /// Null unless the tests' reward was taken back. With steps, that of the first such step.
     pub tampering: Option<Tampering>,
+}
+
+impl Details {
+    /// What has to stay the same for all of a job's trials.
+    pub fn image_pins(self) -> impl Iterator<Item = (String, String)> {
+        let platforms = self.platforms.into_iter();
+        let platforms = platforms.map(|(name, arch)| (platform_pin(&name), arch.platform()));
+        self.images.into_iter().chain(platforms)
+    }
+}
+
+/// The key of an image's platform among the pins. No image's name has a space.
+pub fn platform_pin(image: &str) -> String {
+    format!("{image} (platform)")
 }
 
 /// Why the reward is 0 although the tests gave more.

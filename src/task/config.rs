@@ -50,6 +50,9 @@ pub struct Overridden {
     pub cpus: bool,
     pub memory: bool,
     pub gpus: bool,
+    /// Whether the sidecars lose their limits too.
+    pub ignores_cpus: bool,
+    pub ignores_memory: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

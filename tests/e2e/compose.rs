@@ -240,3 +240,17 @@ fn a_variable_that_compose_itself_needs_reaches_a_service_only_with_consent() {
     space.task("asks").services(&same.to_string());
     run().expect(0);
 }
+
+#[test]
+fn a_job_that_ignores_a_limit_lifts_it_from_the_sidecars_too() {
+    let space = Workspace::new();
+    let hook = format!("{MEMORY_LIMIT} > /limit 2>/dev/null; true");
+    let services = "services: {db: {image: BASE, command: sleep 600, cpus: 4000, mem_limit: 100m, memswap_limit: 200m}}";
+    (space.task("a").services(services)).config(&format!(
+        "verifier.collect = [{{ service = 'db', command = '{hook}' }}]\nartifacts = [{{ service = 'db', source = '/limit' }}]"
+    ));
+    space.run(&["--memory=ignore", "--cpus=ignore"]).expect(0);
+    let trial = space.job().trial("a");
+    let limit = trial.assert_reward(1.0).text("artifacts/limit");
+    assert!(limit == "max\n" || limit.starts_with("922337"), "{limit}");
+}

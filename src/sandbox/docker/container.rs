@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::emulation::Emulator;
 use super::engine::{Engine, complaint, failure, status, unless_missing, with_labels};
-use super::limits::Limits;
+use super::limits::{Limited, Limits};
 use super::volumes::{Bytes, Content, Volumes};
 use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, pauses};
 use crate::problem::Problem;
@@ -88,6 +88,8 @@ impl Containers {
     }
 
     pub async fn create(&self, spec: &ContainerSpec) -> Result<(), EngineError> {
+        let wanted = Limited::of(spec);
+        self.limits.check_engine(wanted).await?;
         let mounts = self.mounts(spec).await?;
         let options = CreateContainerOptions {
             name: Some(spec.name.clone()),
@@ -95,7 +97,7 @@ impl Containers {
         };
         let config = self.config(spec, mounts);
         let error = match self.client.create_container(Some(options), config).await {
-            Ok(_) => return self.limits.check(spec).await,
+            Ok(_) => return self.limits.check_container(&spec.name, wanted).await,
             Err(error) => error,
         };
         if let Some(wanted) = spec.cpus

@@ -12,7 +12,7 @@ use crate::sandbox::{EngineError, Image};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub const REMEDY: &str = "Give the engine an emulator (Rosetta or QEMU in Docker Desktop, the \
+const REMEDY: &str = "Give the engine an emulator (Rosetta or QEMU in Docker Desktop, the \
     package qemu-user-static on Linux) and resume, or choose other images with --platform or \
     --image-map.";
 

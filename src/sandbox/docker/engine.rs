@@ -107,11 +107,11 @@ fn check(version: &SystemVersion, endpoint: &Endpoint) -> Result<((u32, u32), Ar
             "Upgrade to Docker 20.10 or later.",
         );
     }
-    match version.arch.as_deref().unwrap_or("unknown") {
-        "amd64" | "x86_64" => Ok((api, Arch::X86_64)),
-        "arm64" | "aarch64" => Ok((api, Arch::Aarch64)),
-        other => problem(
-            &format!("has the architecture {other}"),
+    let name = version.arch.as_deref().unwrap_or("unknown");
+    match Arch::named(name) {
+        Some(arch) => Ok((api, arch)),
+        None => problem(
+            &format!("has the architecture {name}"),
             "Set DOCKER_HOST to an amd64 or arm64 engine.",
         ),
     }

@@ -232,8 +232,12 @@ impl Images {
             if let Some(found) = this.variant(&text, this.options.platform).await? {
                 return Ok(this.describe(text, found));
             }
+            // Removing the name would take the user's variant for another platform with it.
+            let is_new = this.variant(&text, None).await?.is_none();
             this.pulls.run(&log, pull::pull(&this, &name, &log)).await?;
-            this.ledger.lock().pulled.insert(name);
+            if is_new {
+                this.ledger.lock().pulled.insert(name);
+            }
             this.just_made(text).await
         })
         .await

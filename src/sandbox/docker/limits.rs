@@ -1,5 +1,7 @@
 //! Refuses a container whose limits would not hold. An engine without cgroups of its own, as a
-//! rootless one often is, creates it all the same.
+//! rootless one often is, may create it all the same.
+//!
+//! Docker says what it can do, but may keep a limit that it ignores. Podman is the reverse.
 
 use bollard::models::HostConfig;
 use tokio::sync::OnceCell;
@@ -8,16 +10,17 @@ use super::container::inspect;
 use super::engine::{Engine, failure};
 use crate::sandbox::{ContainerSpec, EngineError};
 
-#[derive(Clone, Copy)]
-struct Enforced {
-    memory: bool,
-    cpus: bool,
+/// The resources that have a limit, or can have one.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Limited {
+    pub memory: bool,
+    pub cpus: bool,
 }
 
 pub struct Limits {
     client: bollard::Docker,
     is_podman: bool,
-    of_engine: OnceCell<Enforced>,
+    of_engine: OnceCell<Limited>,
 }
 
 impl Limits {
@@ -29,44 +32,55 @@ impl Limits {
         }
     }
 
-    /// For a container that has been created.
-    pub async fn check(&self, spec: &ContainerSpec) -> Result<(), EngineError> {
-        if spec.memory_mb.is_none() && spec.cpus.is_none() {
+    /// Call it before the container is created, which Docker may refuse as if the task were at fault.
+    pub async fn check_engine(&self, wanted: Limited) -> Result<(), EngineError> {
+        if self.is_podman || wanted == Limited::default() {
             return Ok(());
         }
-        // Docker says what it can do, but may keep a limit that it ignores. Podman is the reverse.
-        let enforced = match self.is_podman {
-            true => self.kept(&spec.name).await?,
-            false => *self.of_engine.get_or_try_init(|| self.offered()).await?,
-        };
-        enforced.check(spec.memory_mb.is_some(), spec.cpus.is_some())
+        let offered = self.of_engine.get_or_try_init(|| self.offered()).await?;
+        offered.check(wanted)
     }
 
-    async fn offered(&self) -> Result<Enforced, EngineError> {
+    /// Call it once the container has been created.
+    pub async fn check_container(&self, name: &str, wanted: Limited) -> Result<(), EngineError> {
+        if !self.is_podman || wanted == Limited::default() {
+            return Ok(());
+        }
+        self.kept(name).await?.check(wanted)
+    }
+
+    async fn offered(&self) -> Result<Limited, EngineError> {
         let info = self.client.info().await;
         let info = info.map_err(|error| failure("ask the engine for its limits", error))?;
-        Ok(Enforced {
+        Ok(Limited {
             memory: info.memory_limit != Some(false),
             cpus: info.cpu_cfs_quota != Some(false),
         })
     }
 
-    async fn kept(&self, name: &str) -> Result<Enforced, EngineError> {
+    async fn kept(&self, name: &str) -> Result<Limited, EngineError> {
         let found = inspect(&self.client, name, None).await;
         let found = found.map_err(|error| failure("inspect the container", error))?;
         let kept: HostConfig = found.host_config.unwrap_or_default();
-        Ok(Enforced {
+        Ok(Limited {
             memory: kept.memory > Some(0),
             cpus: kept.nano_cpus > Some(0) || kept.cpu_quota > Some(0),
         })
     }
 }
 
-impl Enforced {
-    fn check(self, wants_memory: bool, wants_cpus: bool) -> Result<(), EngineError> {
-        let (what, flag) = if wants_memory && !self.memory {
+impl Limited {
+    pub fn of(spec: &ContainerSpec) -> Self {
+        Self {
+            memory: spec.memory_mb.is_some(),
+            cpus: spec.cpus.is_some(),
+        }
+    }
+
+    fn check(self, wanted: Self) -> Result<(), EngineError> {
+        let (what, flag) = if wanted.memory && !self.memory {
             ("memory", "--memory")
-        } else if wants_cpus && !self.cpus {
+        } else if wanted.cpus && !self.cpus {
             ("CPUs", "--cpus")
         } else {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{MAIN, Project, entries, items};
+use super::{MAIN, Project, entries, entries_mut, items};
 use crate::problem::Problem;
 use crate::task::Overridden;
 
@@ -77,19 +77,22 @@ fn is_tied_to(service: &Value, other: &str) -> bool {
 
 /// Takes out what the file says of the resources that the job has settled.
 pub fn drop_overridden(model: &mut Value, overridden: Overridden) {
-    let Some(main) = model["services"].get_mut(MAIN) else {
-        return;
-    };
-    let resources = [
-        (overridden.cpus, "cpus", "cpus cpu_quota cpu_period cpuset"),
-        (overridden.memory, "memory", "mem_limit mem_reservation"),
-        (overridden.gpus, "devices", "gpus"),
-    ];
-    for (_, key, older_keys) in resources.into_iter().filter(|(is_set, ..)| *is_set) {
-        remove(main, &format!("/deploy/resources/limits/{key}"));
-        remove(main, &format!("/deploy/resources/reservations/{key}"));
-        for key in older_keys.split(' ') {
-            remove(main, &format!("/{key}"));
+    for (name, service) in entries_mut(model.get_mut("services")) {
+        let [cpus, memory, gpus] = match name == MAIN {
+            true => [overridden.cpus, overridden.memory, overridden.gpus],
+            false => [overridden.ignores_cpus, overridden.ignores_memory, false],
+        };
+        let resources = [
+            (cpus, "cpus", "cpus cpu_quota cpu_period cpuset"),
+            (memory, "memory", "mem_limit mem_reservation memswap_limit"),
+            (gpus, "devices", "gpus"),
+        ];
+        for (_, key, older_keys) in resources.into_iter().filter(|(is_set, ..)| *is_set) {
+            remove(service, &format!("/deploy/resources/limits/{key}"));
+            remove(service, &format!("/deploy/resources/reservations/{key}"));
+            for key in older_keys.split(' ') {
+                remove(service, &format!("/{key}"));
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Notices that a container ran out of memory or disk, and whose doing that was, and names the
 //! cause when a guest fails.
 
+use super::resources::Held;
 use super::services;
 use crate::record::error::ErrorKind;
 use crate::record::trial::{FlagKind, Phase};
@@ -13,6 +14,7 @@ const NEARLY_FULL_BYTES: u64 = 16 << 20;
 /// The size that engines give /dev/shm.
 const SHARED_MEMORY_MB: u64 = 64;
 const OUT_OF_MEMORY: &str = "the memory limit ended the whole container";
+const FEWER_TRIALS: &str = "Run fewer trials at once, or set --memory-budget";
 
 /// Flags the limits that the container has run into since the last call.
 pub async fn check(
@@ -32,7 +34,7 @@ pub async fn check(
         } else {
             let message = format!(
                 "the machine ran out of memory while this container kept within its share; \
-                 processes killed: {n_killed}. Run fewer trials at once, or set --memory-budget"
+                 processes killed: {n_killed}. {FEWER_TRIALS}"
             );
             journal.fault_now(Failure::new(ErrorKind::MachineMemory, message))?;
         }
@@ -109,9 +111,9 @@ pub async fn explain(
     match (error, resources.newest_container()) {
         (TrialError::Known(failure), _) => failure,
         (TrialError::Guest(GuestError::Host(error)), _) => error.into(),
-        (TrialError::Guest(GuestError::Refused(message)), name) => {
-            if let Some(name) = name.filter(|_| message.contains("No space left on device"))
-                && let Err(failure) = blame_full_disk(stage, journal, name).await
+        (TrialError::Guest(GuestError::Refused(message)), held) => {
+            if let Some(held) = held.filter(|_| message.contains("No space left on device"))
+                && let Err(failure) = blame_full_disk(stage, journal, &held.name).await
             {
                 return failure;
             }
@@ -122,7 +124,7 @@ pub async fn explain(
             };
             Failure::new(kind, message)
         }
-        (TrialError::Guest(lost), Some(name)) => explain_loss(stage, journal, name, lost).await,
+        (TrialError::Guest(lost), Some(held)) => explain_loss(stage, journal, held, lost).await,
         (TrialError::Guest(lost), None) => Failure::new(ErrorKind::Engine, lost.to_string()),
     }
 }
@@ -130,21 +132,16 @@ pub async fn explain(
 async fn explain_loss(
     stage: &Stage<'_>,
     journal: &mut Journal,
-    name: &str,
+    container: &Held,
     lost: GuestError,
 ) -> Failure {
     let allowed_mb = stage.storage_mb();
-    match fate(stage, journal, name).await {
-        fate if is_out_of_memory(&fate) => {
-            let kind = match journal.phase {
-                Phase::Environment | Phase::AgentSetup => ErrorKind::Environment,
-                Phase::Agent | Phase::Collect if !journal.has_lost_files => {
-                    ErrorKind::VerifierStart
-                }
-                Phase::Agent | Phase::Collect | Phase::Verifier => ErrorKind::ContainerDied,
-            };
-            Failure::new(kind, OUT_OF_MEMORY)
-        }
+    match fate(stage, journal, &container.name).await {
+        fate if is_out_of_memory(&fate) => blame_memory_kill(
+            journal.phase,
+            journal.has_lost_files,
+            container.has_memory_limit,
+        ),
         Err(EngineError::Pod(
             PodFault::Evicted {
                 written_mb: Some(mb),
@@ -160,6 +157,26 @@ async fn explain_loss(
     }
 }
 
+/// For a kill of the whole container, after which nobody can say how much memory it had used.
+fn blame_memory_kill(phase: Phase, has_lost_files: bool, has_limit: bool) -> Failure {
+    if !has_limit {
+        let message = format!(
+            "the machine ran out of memory and ended the whole container, which has no limit of \
+             its own. {FEWER_TRIALS}"
+        );
+        return Failure::new(ErrorKind::MachineMemory, message);
+    }
+    let kind = match phase {
+        Phase::Environment | Phase::AgentSetup => ErrorKind::Environment,
+        Phase::Agent | Phase::Collect if !has_lost_files => ErrorKind::VerifierStart,
+        Phase::Agent | Phase::Collect | Phase::Verifier => ErrorKind::ContainerDied,
+    };
+    Failure::new(kind, OUT_OF_MEMORY)
+}
+
 fn is_out_of_memory(fate: &Result<Fate, EngineError>) -> bool {
     matches!(fate, Ok(Fate::Exited { out_of_memory, .. }) if *out_of_memory)
 }
+
+#[cfg(test)]
+mod tests;

@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::pull_limit;
 use crate::record::error::ErrorKind;
-use crate::sandbox::{EngineError, Image, ImageError, ImageRequest, PullLimit};
+use crate::record::trial::platform_pin;
+use crate::sandbox::{Arch, EngineError, Image, ImageError, ImageRequest, PullLimit};
 use crate::task::{ContainerPlan, ImageSource};
 use crate::trial::{Context, Failure, Journal, Resources, Signal, Stage};
 
@@ -102,7 +103,7 @@ impl Obtained {
     }
 }
 
-/// The id that each image's name has stood for in the job.
+/// The id and the platform that each image's name has stood for in the job.
 pub struct ImagePins(Mutex<BTreeMap<String, String>>);
 
 impl ImagePins {
@@ -110,12 +111,30 @@ impl ImagePins {
         Self(Mutex::new(earlier))
     }
 
-    fn check(&self, name: &str, id: &str) -> Result<(), Failure> {
+    /// The earlier value, if that was another.
+    fn pin(&self, key: String, value: &str) -> Option<String> {
         let mut pins = self.0.lock();
-        let pinned = pins.entry(name.to_owned()).or_insert_with(|| id.to_owned());
-        if pinned == id {
+        let pinned = pins.entry(key).or_insert_with(|| value.to_owned());
+        (pinned != value).then(|| pinned.clone())
+    }
+
+    fn check_platform(&self, name: &str, arch: Arch) -> Result<(), Failure> {
+        let platform = arch.platform();
+        let Some(pinned) = self.pin(platform_pin(name), &platform) else {
             return Ok(());
-        }
+        };
+        let message = format!(
+            "the image {name} was for {pinned} in earlier trials of this job, and is now for \
+             {platform}. Leave the engine only the earlier variant of it or of its base, and \
+             resume; or start a new job with --platform"
+        );
+        Err(Failure::new(ErrorKind::TaskChanged, message))
+    }
+
+    fn check_id(&self, name: &str, id: &str) -> Result<(), Failure> {
+        let Some(pinned) = self.pin(name.to_owned(), id) else {
+            return Ok(());
+        };
         let message = format!(
             "the image {name} was {pinned} for earlier trials of this job, and is now {id}. Put \
              the earlier one back, as with `docker tag {pinned} {name}`, and resume; or start a \
@@ -165,11 +184,19 @@ pub async fn try_provide(
         ImageSource::Prebuilt(_) => [(image.name.clone(), image.id.clone())].into(),
         _ => image.bases.clone(),
     };
+    let (pins, details) = (&stage.context.image_pins, &mut journal.result.bench);
     for (name, id) in ids {
-        stage.context.image_pins.check(&name, &id)?;
-        journal.result.bench.images.insert(name, id);
+        pins.check_id(&name, &id)?;
+        details.images.insert(name, id);
     }
+    let arch = arch_of(stage, &image);
+    pins.check_platform(&image.name, arch)?;
+    details.platforms.insert(image.name.clone(), arch);
     Ok(image)
+}
+
+pub fn arch_of(stage: &Stage<'_>, image: &Image) -> Arch {
+    (image.foreign_arch).unwrap_or(stage.context.backend.engine().arch)
 }
 
 fn note_emulation(stage: &Stage<'_>, journal: &mut Journal, image: &Image) {

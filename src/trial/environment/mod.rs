@@ -127,7 +127,7 @@ async fn try_start(
     let spare = spares::claim(stage, &mut spec).await;
     let stack = services::plan_stack(stage, journal, resources, plan, &mut spec).await?;
     journal.note(format_args!("container {}", spec.name));
-    resources.add_container(purpose, &spec.name, spares::may_overlap(stage, request));
+    resources.add_container(purpose, &spec, spares::may_overlap(stage, request));
     let limit = plan.settings.build_timeout + backend.queue_time();
     let starting = async {
         if let Some(guest) = spare {

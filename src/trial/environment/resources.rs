@@ -6,16 +6,22 @@ use std::sync::Arc;
 use super::network::Gate;
 use super::removals::Removals;
 use crate::sandbox::stream::{Guest, GuestError};
-use crate::sandbox::{Backend, Image};
+use crate::sandbox::{Backend, ContainerSpec, Image};
 use crate::task::ImageSource;
 use crate::trial::{Context, Journal, Purpose, Stage};
 
+/// A container that may exist.
+pub struct Held {
+    pub name: String,
+    pub has_memory_limit: bool,
+    /// Whether it may be removed while the next trial runs.
+    may_overlap: bool,
+}
+
 pub struct Resources {
     backend: Arc<dyn Backend>,
-    /// By `Purpose`, the name of the container that may exist.
-    containers: [Option<String>; 2],
-    /// By `Purpose`, whether that container may be removed while the next trial runs.
-    may_overlap: [bool; 2],
+    /// By `Purpose`.
+    containers: [Option<Held>; 2],
     /// By `Purpose`. A container that replaces another takes its gate over.
     gates: [Option<Gate>; 2],
     /// The job removes them once no trial needs them.
@@ -27,24 +33,26 @@ impl Resources {
         Self {
             backend: context.backend.clone(),
             containers: [None, None],
-            may_overlap: [false; 2],
             gates: [None, None],
             images: Vec::new(),
         }
     }
 
     /// An earlier one of that purpose must have been destroyed.
-    pub fn add_container(&mut self, purpose: Purpose, name: &str, may_overlap: bool) {
-        self.may_overlap[purpose as usize] = may_overlap;
-        self.containers[purpose as usize] = Some(name.to_owned());
+    pub fn add_container(&mut self, purpose: Purpose, spec: &ContainerSpec, may_overlap: bool) {
+        self.containers[purpose as usize] = Some(Held {
+            name: spec.name.clone(),
+            has_memory_limit: spec.memory_mb.is_some(),
+            may_overlap,
+        });
     }
 
-    pub fn newest_container(&self) -> Option<&str> {
-        self.containers.iter().rev().find_map(Option::as_deref)
+    pub fn newest_container(&self) -> Option<&Held> {
+        self.containers.iter().rev().find_map(Option::as_ref)
     }
 
     pub async fn destroy(&mut self, purpose: Purpose, journal: &mut Journal) {
-        if let Some(name) = self.containers[purpose as usize].take()
+        if let Some(Held { name, .. }) = self.containers[purpose as usize].take()
             && let Err(error) = self.backend.destroy(&name).await
         {
             journal.note(format_args!("container {name} is left behind: {error}"));
@@ -61,8 +69,8 @@ impl Resources {
         // After trouble, a container may hang or hold the disk that the next trial needs.
         let details = &journal.result.bench;
         if details.error.is_none() && details.flags.is_empty() {
-            for (container, may_overlap) in self.containers.iter_mut().zip(self.may_overlap) {
-                if let Some(name) = container.take_if(|_| may_overlap) {
+            for container in &mut self.containers {
+                if let Some(Held { name, .. }) = container.take_if(|it| it.may_overlap) {
                     removals.begin(name).await;
                 }
             }

@@ -7,7 +7,7 @@ use super::images;
 use crate::record::error::ErrorKind;
 use crate::record::names::sidecar_build_log;
 use crate::sandbox::stream::Guest;
-use crate::sandbox::{ContainerSpec, Network, Sidecars, Stack};
+use crate::sandbox::{Arch, ContainerSpec, Image, Network, Sidecars, Stack};
 use crate::task::ContainerPlan;
 use crate::task::compose::{MAIN, Project, entries};
 use crate::trial::{Container, Failure, Journal, Purpose, Resources, Result, Stage};
@@ -66,11 +66,13 @@ pub(super) async fn plan_stack(
             network => network,
         };
     }
+    check_platform(stage, &project, MAIN, &spec.image)?;
     take_settings(spec, &project);
     let mut images = BTreeMap::new();
     for (service, source) in project.sidecar_images(&plan.image) {
         let log = sidecar_build_log(&service);
         let image = images::provide(stage, journal, resources, plan, &source, &log).await?;
+        check_platform(stage, &project, &service, &image)?;
         images.insert(service, image);
     }
     Ok(Some(Stack {
@@ -78,6 +80,30 @@ pub(super) async fn plan_stack(
         images,
         outside,
     }))
+}
+
+/// A job has one variant of each image, so a service cannot choose its own.
+fn check_platform(
+    stage: &Stage<'_>,
+    project: &Project,
+    service: &str,
+    image: &Image,
+) -> Result<(), Failure> {
+    let platform = project.service(service)["platform"].as_str();
+    let wanted = platform.and_then(|it| it.to_lowercase().split('/').find_map(Arch::named));
+    let found = images::arch_of(stage, image);
+    match wanted.filter(|it| *it != found && stage.settings().platform.is_none()) {
+        None => Ok(()),
+        Some(wanted) => {
+            let (name, wanted, found) = (&image.name, wanted.platform(), found.platform());
+            let message = format!(
+                "the compose file wants the service {service} on {wanted}, but its image {name} is \
+                 for {found}. Start the job with --platform {wanted}, or with --platform {found} \
+                 to overrule the file"
+            );
+            Err(Failure::new(ErrorKind::ImageNotFound, message))
+        }
+    }
 }
 
 /// The gates are served before any service starts.

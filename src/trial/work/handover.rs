@@ -190,6 +190,7 @@ pub fn copy(stage: &Stage, journal: &mut Journal, source: &Path) -> Result<Saved
     }
     // Today's tests may come with other images.
     saved.result.bench.images.clear();
+    saved.result.bench.platforms.clear();
     saved.result.bench.regrade_of = Some(source.to_string_lossy().into_owned());
     adopt(&mut journal.result, saved.result);
     write(stage, journal, &saved.workdir, saved.snapshot.clone())?;

@@ -115,6 +115,8 @@ fn the_lack_of_an_emulator_is_the_engines_fault_and_no_score() {
     let image = registry.push_unrunnable("alien");
     prebuilt(&space, "prebuilt", &image);
     built(&space, "built", &format!("FROM {image}"));
+    let direct = format!("FROM {image}\nRUN [\"/bin/cp\", \"/mark\", \"/copy\"]");
+    built(&space, "built-with-no-shell", &direct);
     with_sidecar(
         prebuilt(&space, "sidecar", &registry.push("own", NATIVE, "")),
         &image,
@@ -122,10 +124,66 @@ fn the_lack_of_an_emulator_is_the_engines_fault_and_no_score() {
     space.run(&["--max-retries=0"]).expect(1);
 
     let job = space.job();
-    for task in ["prebuilt", "built"] {
+    for task in ["prebuilt", "built", "built-with-no-shell", "sidecar"] {
         job.trial(task)
             .assert_error("EngineError", &["no emulator", "--platform"]);
     }
-    job.trial("sidecar")
-        .assert_error("EnvironmentError", &["another processor", "--platform"]);
+}
+
+#[test]
+fn a_resume_does_not_move_to_another_platforms_variant() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let image = registry.push_variants("both", &[NATIVE, FOREIGN]);
+    docker(&["pull", &format!("--platform=linux/{FOREIGN}"), &image]);
+    prebuilt(&space, "prebuilt", &image).passes_if("true");
+    built(&space, "built", &format!("FROM {image}")).passes_if("true");
+    space.run(&[]).expect(0);
+    let platforms = space.job().trial("prebuilt").detail("platforms");
+    assert_eq!(platforms[&image], format!("linux/{FOREIGN}"));
+
+    docker(&["pull", &format!("--platform=linux/{NATIVE}"), &image]);
+    (space.exec(&["run", "--resume", "jobs/job", "-k2"])).expect(1);
+    let trials = space.job().trials();
+    let added = Vec::from_iter(trials.iter().filter(|it| it.reward().is_none()));
+    assert_eq!(added.len(), 2);
+    for trial in added {
+        trial.assert_error("TaskChangedError", &["earlier trials"]);
+    }
+}
+
+#[test]
+fn a_service_runs_on_the_platform_that_it_names_or_not_at_all() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let both = registry.push_variants("both", &[NATIVE, FOREIGN]);
+    let only = registry.push_variants("only", &[FOREIGN]);
+    let foreign = format!("platform: linux/{FOREIGN}");
+    let side =
+        |image| format!("services: {{side: {{image: '{image}', {foreign}, command: 'sh -c :'}}}}");
+    prebuilt(&space, "main", &both).services(&format!("services: {{main: {{{foreign}}}}}"));
+    prebuilt(&space, "side", &both).services(&side(&both));
+    (prebuilt(&space, "fitting", &both).services(&side(&only))).passes_if("true");
+    space.run(&[]).expect(1);
+    space.job().trial("fitting").assert_reward(1.0);
+    for name in ["main", "side"] {
+        let remedy = format!("--platform linux/{FOREIGN}");
+        let parts = [&format!("the service {name}"), remedy.as_str()];
+        (space.job().trial(name)).assert_error("ImageNotFoundError", &parts);
+    }
+
+    let space = Workspace::new();
+    let task = prebuilt(&space, "overruled", &both).services(&side(&both));
+    task.passes_if("true");
+    (space.run(&[&format!("--platform=linux/{NATIVE}")])).expect(0);
+    assert_all_pass(&space.job(), 1);
+}
+
+#[test]
+fn removing_a_jobs_images_leaves_a_name_that_the_user_had_for_another_platform() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let image = registry.push_variants("both", &[NATIVE, FOREIGN]);
+    docker(&["pull", &image]);
+    prebuilt(&space, "a", &image).passes_if(&format!("grep -x {FOREIGN} /mark"));
+    (space.run(&["--remove-images", &format!("--platform=linux/{FOREIGN}")])).expect(0);
+    assert_all_pass(&space.job(), 1);
+    assert_ne!(docker(&["images", "--quiet", &image]), "");
 }

@@ -195,7 +195,9 @@ impl Build<'_> {
             text.extend(lines.iter().map(|line| format!("\n    {line}")));
         }
         text.extend(message.lines().map(|line| format!("\n  {}", shorten(line))));
-        if emulation::has_stopped_a_build(&text) {
+        // The lower case is the runtime's. A shell that meets a broken script writes "Exec".
+        let is_unrunnable = self.is_foreign() && text.contains("exec format error");
+        if is_unrunnable || emulation::has_stopped_a_build(&text) {
             return emulation::lacking(&doing).into();
         }
         if is_unexplained && self.is_foreign() {

@@ -8,10 +8,7 @@ use super::{Images, inspect};
 use crate::sandbox::{Arch, EngineError};
 
 pub fn arch_of(image: &ImageInspect) -> Option<Arch> {
-    let name = image.architecture.as_deref()?;
-    [Arch::X86_64, Arch::Aarch64]
-        .into_iter()
-        .find(|arch| arch.image_name() == name)
+    Arch::named(image.architecture.as_deref()?)
 }
 
 /// There an image's ID is the digest that a registry would know it by.

@@ -1,9 +1,10 @@
-use super::Enforced;
+use super::Limited;
 
 #[test]
 fn only_a_limit_that_is_wanted_and_not_enforced_is_refused() {
-    let refusal = |(memory, cpus), (wants_memory, wants_cpus)| {
-        let checked = Enforced { memory, cpus }.check(wants_memory, wants_cpus);
+    let limited = |(memory, cpus)| Limited { memory, cpus };
+    let refusal = |enforced, wanted| {
+        let checked = limited(enforced).check(limited(wanted));
         checked.err().map(|it| it.to_string()).unwrap_or_default()
     };
     assert_eq!(refusal((false, false), (false, false)), "");

@@ -19,6 +19,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::engine::{failure, status, with_labels};
+use super::limits::Limited;
 use super::{Docker, JOB_LABEL, OWNER_LABEL, STACK_LABEL};
 use crate::sandbox::stack::files::Files;
 use crate::sandbox::stream::{
@@ -31,6 +32,8 @@ use model::Model;
 use services::Service;
 pub(super) use up::{Order, Up};
 
+/// On a sidecar: its image's platform, which is empty for the engine's own.
+const PLATFORM_LABEL: &str = "bench.platform";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The stacks that may exist, by the name of their main container.
@@ -39,7 +42,8 @@ pub struct Stacks(Mutex<HashMap<String, Progress>>);
 
 enum Progress {
     Preparing,
-    Prepared(Order),
+    /// With the limits of each service.
+    Prepared(Order, HashMap<String, Limited>),
     Launched(Up),
     Awaited,
 }
@@ -68,6 +72,18 @@ fn labels(spec: &ContainerSpec, kind: &str) -> HashMap<String, String> {
     pairs
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .into()
+}
+
+fn limits(spec: &ContainerSpec, Stack { project, .. }: &Stack) -> HashMap<String, Limited> {
+    let sidecars = project.sidecars().map(|name| {
+        let limited = Limited {
+            memory: project.memory_mb(name).is_some(),
+            cpus: project.cpus(name).is_some(),
+        };
+        (name.clone(), limited)
+    });
+    let main = (MAIN.to_owned(), Limited::of(spec));
+    sidecars.chain([main]).collect()
 }
 
 impl Docker {
@@ -106,7 +122,7 @@ impl Docker {
         self.containers.volumes.fill(&volume.name, pack, spec).await
     }
 
-    /// Adds what the services say to Compose's refusal. If the engine does not answer, it is the cause.
+    /// Adds what the services say to Compose's refusal, unless the engine is the cause.
     async fn explain(&self, name: &str, error: EngineError) -> EngineError {
         match (error, self.troubles(name).await) {
             (_, Err(outage)) => outage,
@@ -120,7 +136,7 @@ impl Docker {
     async fn troubles(&self, name: &str) -> Result<Vec<String>, EngineError> {
         let mut troubles = Vec::new();
         for service in services::list(&self.engine.client, name).await? {
-            troubles.extend(service.trouble(&self.engine.client).await);
+            troubles.extend(service.trouble(&self.engine.client).await?);
         }
         Ok(troubles)
     }
@@ -177,6 +193,10 @@ impl Sidecars for Docker {
         stack: &Stack,
     ) -> Result<Vec<Guest>, EngineError> {
         self.stacks.advance(&spec.name, Progress::Preparing);
+        let limits = limits(spec, stack);
+        for wanted in limits.values() {
+            self.containers.limits.check_engine(*wanted).await?;
+        }
         let mounts = self.containers.mounts(spec).await?;
         let mut model = Model::new(spec, stack, &mounts);
         model.label(&labels(spec, "container"), &labels(spec, "volume"));
@@ -198,7 +218,8 @@ impl Sidecars for Docker {
         {
             return Err(self.explain(&spec.name, error).await);
         }
-        self.stacks.advance(&spec.name, Progress::Prepared(order));
+        self.stacks
+            .advance(&spec.name, Progress::Prepared(order, limits));
         let gates = model.gates.iter().map(|gate| ContainerSpec {
             name: model.container_name(gate),
             network: Network::Gate(GateSetup {
@@ -213,7 +234,8 @@ impl Sidecars for Docker {
     }
 
     async fn launch(&self, spec: &ContainerSpec) -> Result<Guest, EngineError> {
-        let Some(Progress::Prepared(order)) = self.stacks.advance(&spec.name, Progress::Preparing)
+        let Some(Progress::Prepared(order, limits)) =
+            self.stacks.advance(&spec.name, Progress::Preparing)
         else {
             return Err(EngineError::Unavailable(
                 "the services were not prepared".into(),
@@ -234,7 +256,11 @@ impl Sidecars for Docker {
             return Err(self.explain(&spec.name, error).await);
         }
         self.stacks.advance(&spec.name, Progress::Launched(up));
-        self.containers.limits.check(spec).await?;
+        // Compose creates all of them before it starts any.
+        for service in services::list(&self.engine.client, &spec.name).await? {
+            let wanted = limits.get(&service.name).copied().unwrap_or_default();
+            (self.containers.limits.check_container(&service.id, wanted)).await?;
+        }
         self.containers.join(spec).await
     }
 
@@ -247,7 +273,7 @@ impl Sidecars for Docker {
         loop {
             let all = services::list(&self.engine.client, name).await?;
             for service in &all {
-                if let Some(trouble) = service.trouble(&self.engine.client).await {
+                if let Some(trouble) = service.trouble(&self.engine.client).await? {
                     return Err(EngineError::Refused(trouble));
                 }
             }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use bollard::models::{Mount, MountType};
 use serde_json::{Map, Value, json};
 
+use super::PLATFORM_LABEL;
 use crate::sandbox::docker::container::LEASE;
 use crate::sandbox::stack::{awaits_health_of_main, capabilities};
 use crate::sandbox::stream::GATE_ADDRESS;
@@ -110,6 +111,7 @@ impl Model {
             if let Some(image) = stack.images.get(name) {
                 service["image"] = image.id.as_str().into();
                 name_platform(service, image);
+                service["labels"][PLATFORM_LABEL] = image.platform().into();
                 service["pull_policy"] = "never".into();
                 service["logging"] = json!({"driver": "json-file", "options": {"max-size": "8m"}});
                 // Compose refuses a service whose limits are in both of their spellings.

@@ -9,6 +9,7 @@ use bollard::query_parameters::{DownloadFromContainerOptions, LogsOptions};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use super::PLATFORM_LABEL;
 use crate::sandbox::EngineError;
 use crate::sandbox::docker::engine::{failure, status};
 use crate::sandbox::docker::{STACK_LABEL, container, emulation};
@@ -20,7 +21,8 @@ const SERVICE_LABEL: &str = "com.docker.compose.service";
 
 pub struct Service {
     pub name: String,
-    id: String,
+    pub id: String,
+    foreign_platform: Option<String>,
     state: ContainerState,
 }
 
@@ -33,9 +35,10 @@ pub async fn list(client: &bollard::Docker, stack: &str) -> Result<Vec<Service>,
         let inspected = container::inspect(client, &id, None)
             .await
             .map_err(failed)?;
-        let name = found.labels.and_then(|mut all| all.remove(SERVICE_LABEL));
+        let mut labels = found.labels.unwrap_or_default();
         services.push(Service {
-            name: name.unwrap_or_default(),
+            name: labels.remove(SERVICE_LABEL).unwrap_or_default(),
+            foreign_platform: labels.remove(PLATFORM_LABEL).filter(|it| !it.is_empty()),
             state: inspected.state.unwrap_or_default(),
             id,
         });
@@ -68,8 +71,8 @@ impl Service {
         (self.state.running != Some(true)).then(|| ended(&self.name, code, out_of_memory))
     }
 
-    /// Why it will not become ready, with its last output.
-    pub async fn trouble(&self, client: &bollard::Docker) -> Option<String> {
+    /// Why it will not become ready, with its last output. An error where the engine is the reason.
+    pub async fn trouble(&self, client: &bollard::Docker) -> Result<Option<String>, EngineError> {
         let check = || {
             self.state
                 .health
@@ -81,8 +84,11 @@ impl Service {
                 .as_deref()
         };
         let trouble = match self.health() {
-            Some(Health::UNHEALTHY) => unhealthy(&self.name, check().unwrap_or_default()),
-            _ => self.failure()?,
+            Some(Health::UNHEALTHY) => Some(unhealthy(&self.name, check().unwrap_or_default())),
+            _ => self.failure(),
+        };
+        let Some(trouble) = trouble else {
+            return Ok(None);
         };
         let options = LogsOptions {
             stdout: true,
@@ -93,14 +99,13 @@ impl Service {
         let lines = client.logs(&self.id, Some(options));
         let lines: Vec<_> = lines.try_collect().await.unwrap_or_default();
         let text: String = lines.iter().map(ToString::to_string).collect();
-        let trouble = with_last_lines(trouble, &text);
-        Some(match emulation::is_format_error(&text) {
-            true => format!(
-                "{trouble}\nIts image may be for another processor. {}",
-                emulation::REMEDY
-            ),
-            false => trouble,
-        })
+        if let Some(platform) = &self.foreign_platform
+            && emulation::is_format_error(&text)
+        {
+            let doing = format!("run the service {} ({platform})", self.name);
+            return Err(emulation::lacking(&doing));
+        }
+        Ok(Some(with_last_lines(trouble, &text)))
     }
 
     pub async fn run(
