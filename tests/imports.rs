@@ -83,7 +83,9 @@ fn the_cluster_uses_nothing_of_dockers() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/sandbox/kubernetes");
     for file in walkdir::WalkDir::new(dir) {
         let path = file.unwrap().into_path();
-        let uses_it = path.is_file() && fs::read_to_string(&path).unwrap().contains("docker::");
+        // The tests of its images put theirs on an engine.
+        let is_code = path.is_file() && !path.ends_with("images/tests.rs");
+        let uses_it = is_code && fs::read_to_string(&path).unwrap().contains("docker::");
         assert!(!uses_it, "{}", path.display());
     }
 }

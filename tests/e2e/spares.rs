@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::other_agents::OFFLINE;
 use crate::support::*;
 
 const WAITING: [&str; 3] = ["b", "c", "d"];
@@ -11,7 +12,8 @@ fn job_with_spares(space: &Workspace) -> (Running, Vec<String>) {
     let wait = "echo waiting; until [ -e /go ]; do sleep 0.1; done; echo done > answer.txt";
     space.task("a").solution(wait);
     for name in WAITING {
-        let config = format!("environment.env.OWNER = '{name}'");
+        // A firewall's spare goes stale when another test gives the machine a new network.
+        let config = format!("environment.env.OWNER = '{name}'\n{OFFLINE}");
         (space.task(name).config(&config)).passes_if(&format!("test $OWNER = {name}"));
     }
     let mut command = space.run_command(&["-n1", "--look-ahead=3"]);

@@ -204,8 +204,10 @@ fn claude_codes_subagent_counts_in_its_turn_and_a_turn_that_only_reads_is_not_gr
         json!([0.001, 0.002, 0.005, 0.006, 0.007])
     );
     let graded = graded_turns(&trial);
+    // Claude Code writes files of its own at times that vary, and such a turn is graded.
+    let is_graded = [1, 2, 3, 4].map(|turn| graded.contains(&turn));
     assert!(
-        graded.starts_with(&[1, 3]) && !graded.contains(&4),
+        matches!(is_graded, [true, false, true, _] | [true, _, true, false]),
         "{graded:?}"
     );
 }

@@ -13,8 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::pull_limit;
 use crate::record::error::ErrorKind;
+use crate::record::settings::Arch;
 use crate::record::trial::platform_pin;
-use crate::sandbox::{Arch, EngineError, Image, ImageError, ImageRequest, PullLimit};
+use crate::sandbox::{EngineError, Image, ImageError, ImageRequest, PullLimit};
 use crate::task::{ContainerPlan, ImageSource};
 use crate::trial::{Context, Failure, Journal, Resources, Signal, Stage};
 
