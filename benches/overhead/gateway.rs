@@ -14,6 +14,9 @@ const TARGET: f64 = 1.05;
 /// About ten times as fast as a large model writes, so that a delay weighs ten times as much.
 const EVENTS_PER_SECOND: usize = 1000;
 const EVENTS: usize = 500;
+/// As such a model does write. Each event then finds the processor's caches colder.
+const SLOW_EVENTS_PER_SECOND: usize = 100;
+const SLOW_EVENTS: usize = 200;
 /// A conversation of about 50,000 tokens.
 const REQUEST_BYTES: usize = 200_000;
 const SHORT_REPLIES: usize = 50;
@@ -45,14 +48,20 @@ done
 pub fn measure(options: &Options, table: &mut Table) -> Result<()> {
     let case = format!("A reply of {EVENTS} events through the gateway, against directly");
     eprintln!("{case}");
-    let long = json!({"text": "word ", "drip": {"times": EVENTS, "per_second": EVENTS_PER_SECOND}});
-    let script = json!({"threads": [{"match": "<long>", "steps": [long]}]});
+    let thread = |kind: &str, times: usize, per_second: usize| {
+        let step = json!({"text": "word ", "drip": {"times": times, "per_second": per_second}});
+        json!({"match": format!("<{kind}>"), "steps": [step]})
+    };
+    let script = json!({"threads": [
+        thread("long", EVENTS, EVENTS_PER_SECOND),
+        thread("slow", SLOW_EVENTS, SLOW_EVENTS_PER_SECOND),
+    ]});
     let model = Model::start(&options.image, &script)?;
     let dockerfile = format!("FROM {}\nWORKDIR /app\nCOPY . .\n", options.image);
     let mut task = (Task::new(&options.image)?.with("agent.toml", AGENT)?)
         .with("environment/Dockerfile", &dockerfile)?
         .with("environment/ask.sh", ASK)?;
-    for kind in ["short", "long"] {
+    for kind in ["short", "long", "slow"] {
         let text = format!("<{kind}>{}", "word ".repeat(REQUEST_BYTES / 5));
         let messages = json!([{"role": "user", "content": text}]);
         let request = json!({"model": model::NAME, "stream": true, "messages": messages});
@@ -94,9 +103,15 @@ pub fn measure(options: &Options, table: &mut Table) -> Result<()> {
     let cpu_seconds = |turns| Result::Ok(ask("short", turns)?.0.cpu_seconds);
     let (few, many) = (cpu_seconds(turns)?, cpu_seconds(turns + SHORT_REPLIES)?);
     let each_request = (many - few) / SHORT_REPLIES as f64;
-    let each_event = (long.cpu_seconds - few) / (turns * EVENTS) as f64;
     let cost = |what: &str| format!("The runner's CPU time for each {what}");
     table.figure(&cost("request of 200 kB"), each_request * 1e3, "ms", None);
-    table.figure(&cost("event"), each_event * 1e6, "µs", None);
+    for (usage, n_events, per_second) in [
+        (long, EVENTS, EVENTS_PER_SECOND),
+        (ask("slow", turns)?.0, SLOW_EVENTS, SLOW_EVENTS_PER_SECOND),
+    ] {
+        let each = (usage.cpu_seconds - few) / (turns * n_events) as f64;
+        let case = cost(&format!("event, at {per_second} a second"));
+        table.figure(&case, each * 1e6, "µs", None);
+    }
     Ok(())
 }

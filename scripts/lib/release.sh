@@ -41,10 +41,8 @@ build_release() (
       say "This release gets no guest for ${other%%-*}. For one, run 'rustup target add $other'."
     fi
   fi
-  # One unit makes a smaller program, but uses one core: too slow for everyone's `cargo install`.
   BENCH_RELEASE=1 PATH=$release_tools/bin:$PATH \
-    executable_of zigbuild --release --target "$(uname -m)-unknown-linux-gnu.$release_glibc" \
-    --config profile.release.package.bench.codegen-units=1
+    executable_of zigbuild --release --target "$(uname -m)-unknown-linux-gnu.$release_glibc"
 )
 
 package_field() { sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$checkout/Cargo.toml" | sed -n 1p; }

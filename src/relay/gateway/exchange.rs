@@ -7,12 +7,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::body::Frame;
 use hyper::header::CONTENT_TYPE;
 use reqwest::Response;
 use tokio::sync::oneshot;
 
+use super::batch::Batch;
 use super::judge::{self, RequestId};
 use super::ledger::{RequestEnd, Settlement, Ticket};
 use super::meter::Meter;
@@ -24,9 +26,6 @@ use super::serve::{Sending, Server};
 use super::sse::{self, Splitter};
 use super::{anthropic, errors, openai};
 use crate::model::ProviderFault;
-
-/// Events that arrive together are passed on together, up to this size.
-const BATCH_BYTES: usize = 64 << 10;
 
 struct Exchange {
     server: Arc<Server>,
@@ -155,23 +154,10 @@ impl Exchange {
         self.pending.note_head(&reply);
         self.pending.reply.is_stream = true;
         self.agent.reply(reply, Agent::Reads(chunks));
-        let mut splitter = Splitter::default();
-        while let Some(chunk) = (self.wait(splitter.pending_bytes() > 0, response.chunk())).await? {
-            let (mut chunk, mut batch) = (&chunk[..], Vec::new());
-            while let Some(event) = splitter.next(&mut chunk) {
-                let event = self.meter_event(event);
-                if batch.is_empty() || batch.len() + event.len() > BATCH_BYTES {
-                    self.agent.send(std::mem::replace(&mut batch, event)).await;
-                } else {
-                    batch.extend(event);
-                }
-            }
-            if let Some(ticket) = &mut self.ticket {
-                self.server.ledger.note_usage(ticket, &self.meter);
-            }
-            self.agent.send(batch).await;
-            check_held(splitter.pending_bytes())?;
-        }
+        let (mut splitter, mut batch) = (Splitter::default(), Batch::new());
+        let read = (self.read_events(&mut response, &mut splitter, &mut batch)).await;
+        self.agent.send(batch.take()).await;
+        read?;
         let rest = self.meter_event(splitter.take_rest());
         self.settle(if self.meter.has_stop_reason && self.meter.final_count {
             RequestEnd::Served
@@ -183,6 +169,41 @@ impl Exchange {
         });
         self.agent.send(rest).await;
         Ok(())
+    }
+
+    /// Leaves the last whole events in `batch`.
+    async fn read_events(
+        &mut self,
+        response: &mut Response,
+        splitter: &mut Splitter,
+        batch: &mut Batch,
+    ) -> Result<(), Stop> {
+        loop {
+            let next = async {
+                tokio::select! {
+                    biased;
+                    chunk = response.chunk() => chunk,
+                    () = batch.until_due() => Ok(Some(Bytes::new())),
+                }
+            };
+            let Some(chunk) = self.wait(splitter.pending_bytes() > 0, next).await? else {
+                return Ok(());
+            };
+            let mut chunk = &chunk[..];
+            while let Some(event) = splitter.next(&mut chunk) {
+                if let Some(earlier) = batch.add(self.meter_event(event)) {
+                    self.agent.send(earlier).await;
+                }
+            }
+            if let Some(ticket) = &mut self.ticket {
+                self.server.ledger.note_usage(ticket, &self.meter);
+            }
+            // The end of the reply is never held back.
+            if self.ticket.is_none() || batch.is_due() {
+                self.agent.send(batch.take()).await;
+            }
+            check_held(splitter.pending_bytes())?;
+        }
     }
 
     /// Returns what the agent gets. The model's own words are never masked: a local server's key

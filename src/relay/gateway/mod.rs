@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod ask;
+mod batch;
 mod check;
 mod cost;
 mod credential;

@@ -18,7 +18,7 @@ pub async fn metered_reply(model: &str, body: &str, adjust: impl FnOnce(&mut Gat
 }
 
 #[tokio::test]
-async fn a_stream_passes_unbuffered_and_is_metered() {
+async fn a_stream_passes_as_it_comes_and_is_metered() {
     let rig = Rig::with(
         Limits {
             max_turns: Some(1),
@@ -50,6 +50,38 @@ async fn a_stream_passes_unbuffered_and_is_metered() {
         (metered.limit, metered.fault, metered.cut_short),
         (None, None, 0)
     );
+}
+
+#[tokio::test]
+async fn close_events_arrive_together_although_no_more_follow() {
+    let rig = Rig::with(Limits::default(), |_| {}).await;
+    let (_sent, mut response, mut seen) = rig.mid_stream().await;
+    let delta =
+        |n: u32| event(json!({"type": "content_block_delta", "delta": {"text": n.to_string()}}));
+    let deltas = Vec::from_iter((0..200).map(delta));
+    for delta in &deltas {
+        seen.chunk(delta).await;
+    }
+    let (mut arrived, mut n_frames) = (Vec::new(), 0);
+    while arrived.len() < deltas.concat().len() {
+        let frame = soon(response.frame()).await.unwrap().unwrap();
+        arrived.extend(frame.into_data().unwrap());
+        n_frames += 1;
+    }
+    assert_eq!(arrived, deltas.concat().as_bytes());
+    assert!(n_frames < 100, "{n_frames}");
+}
+
+#[tokio::test]
+async fn events_that_were_held_back_arrive_before_the_stream_breaks() {
+    let rig = Rig::with(Limits::default(), |_| {}).await;
+    let (_sent, mut response, mut seen) = rig.mid_stream().await;
+    let delta = event(json!({"type": "content_block_delta", "delta": {"text": "last"}}));
+    seen.chunk(&delta).await;
+    drop(seen);
+    let frame = soon(response.frame()).await.unwrap().unwrap();
+    assert_eq!(frame.into_data().unwrap(), delta);
+    assert!(soon(response.frame()).await.unwrap().is_err());
 }
 
 #[tokio::test]
