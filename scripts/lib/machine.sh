@@ -5,7 +5,7 @@
 patience=1800
 
 # The argument is the name of a pid file.
-is_running() { [ -f "$dir/$1" ] && grep -qaF "$dir" "/proc/$(cat "$dir/$1")/cmdline" 2>/dev/null; }
+is_running() { [ -f "$dir/$1" ] && grep -qaF "$dir" "/proc/$(cat "$dir/$1")/cmdline"; } 2>/dev/null
 
 # wait_for WHAT COMMAND...
 wait_for() {
