@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
+use bollard::errors::Error;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as State};
 use bollard::query_parameters::{
     ListImagesOptions, ListNetworksOptions, ListVolumesOptions, RemoveContainerOptions,
     RemoveImageOptions, RemoveVolumeOptions,
 };
 
-use super::engine::{failure, unless_missing, with_labels};
+use super::engine::{complaint, failure, repeat_while, unless_missing, with_labels};
 use super::images::{inspect, is_built_as};
 use super::{JOB_LABEL, OWNER_LABEL, STACK_LABEL, container};
 use crate::record::trial::label;
@@ -25,6 +26,12 @@ impl LeftoverKind {
 }
 
 pub async fn list(client: &bollard::Docker) -> Result<Vec<Leftover>, EngineError> {
+    let list_images = || {
+        client.list_images(Some(ListImagesOptions {
+            filters: LeftoverKind::Image.filter(),
+            ..Default::default()
+        }))
+    };
     let (containers, networks, volumes, images) = tokio::try_join!(
         container::list(client, Vec::new()),
         client.list_networks(Some(ListNetworksOptions {
@@ -33,10 +40,7 @@ pub async fn list(client: &bollard::Docker) -> Result<Vec<Leftover>, EngineError
         client.list_volumes(Some(ListVolumesOptions {
             filters: LeftoverKind::Volume.filter()
         })),
-        client.list_images(Some(ListImagesOptions {
-            filters: LeftoverKind::Image.filter(),
-            ..Default::default()
-        })),
+        repeat_while(met_a_removal, list_images),
     )
     .map_err(|error| failure("list what is on the engine", error))?;
 
@@ -93,6 +97,11 @@ pub async fn list(client: &bollard::Docker) -> Result<Vec<Leftover>, EngineError
     }
     found.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
     Ok(found)
+}
+
+/// The containerd store fails a whole listing if any image loses a blob or a snapshot meanwhile.
+fn met_a_removal(error: &Error) -> bool {
+    complaint(error).is_some_and(|text| text.ends_with("not found"))
 }
 
 fn is_idle(container: &ContainerSummary) -> bool {

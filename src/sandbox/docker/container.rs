@@ -12,10 +12,12 @@ use bollard::query_parameters::{
     CreateContainerOptions, InspectContainerOptions, ListContainersOptions, RemoveContainerOptions,
 };
 use futures_util::{StreamExt, stream};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use super::emulation::Emulator;
-use super::engine::{Engine, complaint, failure, status, unless_missing, with_labels};
+use super::engine::{
+    Engine, complaint, failure, repeat_while, status, unless_missing, with_labels,
+};
 use super::limits::{Limited, Limits};
 use super::volumes::{Bytes, Content, Volumes};
 use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, pauses};
@@ -30,8 +32,6 @@ const OWNER: &str = "container";
 pub(super) const LEASE: Duration = Duration::from_secs(60);
 /// How long the engine may take to notice that a container has ended.
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(5);
-const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_millis(50);
 const PARALLEL_REMOVALS: usize = 8;
 const KILLED: i64 = 137;
 
@@ -390,23 +390,6 @@ pub(super) async fn remove(client: &bollard::Docker, name: &str) -> Result<(), E
     let call = || client.remove_container(name, Some(options.clone()));
     let answer = repeat_while(is_already_ending, call).await;
     unless_missing("remove the container", answer).map(drop)
-}
-
-async fn repeat_while<T, Answer>(
-    may_pass: fn(&Error) -> bool,
-    call: impl Fn() -> Answer,
-) -> Result<T, Error>
-where
-    Answer: Future<Output = Result<T, Error>>,
-{
-    let began = Instant::now();
-    loop {
-        let answer = call().await;
-        if !answer.as_ref().is_err_and(may_pass) || began.elapsed() >= REMOVAL_TIMEOUT {
-            return answer;
-        }
-        sleep(PAUSE).await;
-    }
 }
 
 /// While a container ends, Podman names a state that Docker does not have, or misses its process.

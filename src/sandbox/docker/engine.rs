@@ -14,6 +14,7 @@ use std::time::Duration;
 use bollard::errors::Error;
 use bollard::models::SystemVersion;
 use futures_util::{Stream, StreamExt};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::causes::with_causes;
@@ -166,6 +167,26 @@ pub fn unless_missing<T>(doing: &str, answer: Result<T, Error>) -> Result<Option
     match answer {
         Err(error) if status(&error) == Some(404) => Ok(None),
         answer => answer.map(Some).map_err(|error| failure(doing, error)),
+    }
+}
+
+/// Repeats a call for as long as it fails over something that the engine is still removing.
+pub async fn repeat_while<T, Answer>(
+    may_pass: fn(&Error) -> bool,
+    call: impl Fn() -> Answer,
+) -> Result<T, Error>
+where
+    Answer: Future<Output = Result<T, Error>>,
+{
+    const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
+    const PAUSE: Duration = Duration::from_millis(50);
+    let began = Instant::now();
+    loop {
+        let answer = call().await;
+        if !answer.as_ref().is_err_and(may_pass) || began.elapsed() >= REMOVAL_TIMEOUT {
+            return answer;
+        }
+        sleep(PAUSE).await;
     }
 }
 

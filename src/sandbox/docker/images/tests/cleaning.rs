@@ -1,3 +1,7 @@
+use http_body_util::Full;
+use hyper::{Request, Response};
+use serde_json::json;
+
 use super::*;
 use crate::sandbox::docker::{JOB_LABEL, clean};
 
@@ -116,4 +120,54 @@ async fn leftovers_are_what_bench_made_and_nothing_that_inherits_from_it() {
         Vec::from_iter(found.into_iter().filter(|leftover| leftover.in_use))
     );
     assert!(exists(&snapshot) && exists(&derived));
+}
+
+/// An engine with one image of ours, whose first listings of images fail with these complaints.
+async fn engine_that_complains(complaints: Vec<(u16, &'static str)>) -> bollard::Docker {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("tcp://{}", listener.local_addr().unwrap());
+    let complaints = std::sync::Arc::new(parking_lot::Mutex::new(complaints));
+    let image = json!({
+        "Id": "sha256:1", "ParentId": "", "RepoTags": ["bench-image:1"], "RepoDigests": [],
+        "Created": 0, "Size": 1, "SharedSize": 0, "Containers": 0,
+        "Labels": {NAME_LABEL: "bench-image:1"},
+    });
+    let service = hyper::service::service_fn(move |request: Request<_>| {
+        let (status, body) = match request.uri().path() {
+            path if path.ends_with("/volumes") => (200, json!({})),
+            path if !path.ends_with("/images/json") => (200, json!([])),
+            _ => match complaints.lock().pop() {
+                Some((status, message)) => (status, json!({"message": message})),
+                None => (200, json!([image])),
+            },
+        };
+        let body = Full::<bytes::Bytes>::from(body.to_string());
+        std::future::ready(Response::builder().status(status).body(body))
+    });
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let server = hyper::server::conn::http1::Builder::new();
+            let client = hyper_util::rt::TokioIo::new(client);
+            tokio::spawn(server.serve_connection(client, service.clone()));
+        }
+    });
+    bollard::Docker::connect_with_http(&address, 60, bollard::API_DEFAULT_VERSION).unwrap()
+}
+
+#[tokio::test]
+async fn a_listing_outlasts_the_removal_of_another_image() {
+    let racing = engine_that_complains(vec![
+        (404, "NotFound: content digest sha256:b403: not found"),
+        (500, "snapshot sha256:77c1 does not exist: not found"),
+    ]);
+    let found = clean::list(&racing.await).await.unwrap();
+    let names = Vec::from_iter(found.iter().map(|leftover| &leftover.name));
+    assert_eq!(names, ["bench-image:1"]);
+
+    let broken = engine_that_complains(vec![(500, "input/output error")]).await;
+    let error = clean::list(&broken).await.unwrap_err().to_string();
+    assert_eq!(
+        error,
+        "cannot list what is on the engine: input/output error"
+    );
 }
