@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::sandbox::Backend;
 
 /// Past this many at once a trial keeps its slot, so that a slow engine slows the job down.
 const MAX_UNDER_WAY: u32 = 8;
+/// For the container to end by itself. That is quicker than a kill, for which the engine runs runc.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Removals {
     backend: Arc<dyn Backend>,
@@ -30,6 +34,7 @@ impl Removals {
         let place = self.room.clone().acquire_owned().await;
         let this = self.clone();
         tokio::spawn(async move {
+            let _ = timeout(PATIENCE, this.backend.fate(&name)).await;
             if this.backend.destroy(&name).await.is_err() {
                 this.ask_for_sweep();
             }
