@@ -41,17 +41,18 @@ impl Cgroup {
 
     /// Whether it ran into its own limit or, with none, took half of the machine. Otherwise a kill
     /// was for memory that others had used up. Where the kernel does not tell, it has.
-    pub fn has_filled_memory(&self, limit_bytes: Option<u64>) -> bool {
+    pub fn has_filled_memory(&self, limit_bytes: Option<u64>, is_limit_above: bool) -> bool {
         let total_kib = number(Path::new("/proc/meminfo"), "MemTotal:");
         self.has_filled(total_kib.map_or(0, |kib| kib << 10))
-            || limit_bytes.is_some_and(|limit| self.has_filled_parent(limit))
+            || limit_bytes.is_some_and(|limit| self.has_filled_parent(limit, is_limit_above))
     }
 
-    /// Podman sets the limit on the cgroup above this one, where the kernel then counts the times
-    /// that it was reached. That cgroup also holds a little memory of its own.
-    fn has_filled_parent(&self, limit: u64) -> bool {
+    /// A cgroup above this one with the same limit fills first, since it holds a little memory of
+    /// its own, and the kernel counts that there. crun makes one under any engine, which shows only
+    /// in that this cgroup never met its own limit.
+    fn has_filled_parent(&self, limit: u64, is_limit_above: bool) -> bool {
         let peak = number(&self.memory_events.with_file_name("memory.peak"), "");
-        number(&self.memory_events, "max ") == Some(0)
+        (is_limit_above || number(&self.memory_events, "max ") == Some(0))
             && peak.is_some_and(|peak| peak + (4 << 20) >= limit)
     }
 

@@ -77,10 +77,9 @@ async fn answer(channel: &Channel, container: &Container) -> Result<Message> {
             let written = tree::bytes_changed_since(container.created).await?;
             return Ok(Message::Count(written));
         }
-        Request::HasFilledMemory(limit) => {
-            return Ok(Message::Count(
-                supervisor.cgroup.has_filled_memory(limit).into(),
-            ));
+        Request::HasFilledMemory(limit, is_limit_above) => {
+            let has_filled = supervisor.cgroup.has_filled_memory(limit, is_limit_above);
+            return Ok(Message::Count(has_filled.into()));
         }
         Request::MarkTime => return Ok(Message::Count(snapshot::mark().await?.as_nanos() as u64)),
         Request::ShowsWork(changes) => {

@@ -109,6 +109,8 @@ pub struct EngineInfo {
     pub is_local: bool,
     /// What its containers share. None where that is not one machine's, or was not asked for.
     pub memory_mb: Option<u64>,
+    /// A container's memory limit is also on the cgroup above its own, as with Podman and pods.
+    pub limits_parent_cgroup: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -62,11 +62,24 @@ fn each_layout_gives_the_same_counters() {
 
 #[test]
 fn a_limit_on_the_cgroup_above_is_told_by_the_peak() {
-    let dir = tempfile::tempdir().unwrap();
-    let events = "max 0\noom 0\noom_kill 1\n";
-    std::fs::write(dir.path().join("memory.events"), events).unwrap();
-    std::fs::write(dir.path().join("memory.peak"), (127 << 20).to_string()).unwrap();
-    let cgroup = super::Cgroup::find(dir.path(), "0::/\n");
-    assert!(cgroup.has_filled_parent(128 << 20));
-    assert!(!cgroup.has_filled_parent(512 << 20));
+    // Large pages of files meet this cgroup's own limit now and then, with no kill.
+    for (times_at_own_limit, limit_mb, is_limit_above, has_filled) in [
+        (0, 128, true, true),
+        (116, 128, true, true),
+        (116, 512, true, false),
+        (0, 128, false, true),
+        (0, 512, false, false),
+        (116, 128, false, false),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        let events = format!("max {times_at_own_limit}\noom 0\noom_kill 1\n");
+        fs::write(dir.path().join("memory.events"), &events).unwrap();
+        fs::write(dir.path().join("memory.peak"), (127 << 20).to_string()).unwrap();
+        let cgroup = Cgroup::find(dir.path(), "0::/\n");
+        assert_eq!(
+            cgroup.has_filled_parent(limit_mb << 20, is_limit_above),
+            has_filled,
+            "{events} {limit_mb} {is_limit_above}"
+        );
+    }
 }

@@ -78,7 +78,7 @@ wire! {
         /// A request to stop the agent that runs now will count as its deadline. `Done`.
         64 => Expire,
         /// Whether the container's own use explains a memory kill. `Count`, 1 or 0.
-        80 => HasFilledMemory(limit_bytes: Option<u64>),
+        80 => HasFilledMemory(limit_bytes: Option<u64>, is_limit_above: bool),
         /// Nanoseconds since the Unix epoch. `Count`.
         81 => MarkTime,
         /// `Count`, 1 or 0.

@@ -65,6 +65,7 @@ impl Engine {
                 version: version.version.unwrap_or_default(),
                 arch,
                 memory_mb: None,
+                limits_parent_cgroup: is_podman,
             },
             is_podman,
             has_heredocs: is_podman || api >= HEREDOC_API,

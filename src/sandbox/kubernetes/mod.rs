@@ -77,6 +77,7 @@ impl Kubernetes {
                 is_local: false,
                 // The cluster's own scheduler admits pods.
                 memory_mb: None,
+                limits_parent_cgroup: true,
             },
             images: Arc::new(Images::new(own, arch, images, connect_builder)),
             programs,

@@ -282,9 +282,14 @@ impl Guest {
     }
 
     /// Whether the container's own use explains those kills, and not the rest of its machine's.
-    pub async fn has_filled_memory(&self, limit_mb: Option<u64>) -> Result<bool, GuestError> {
+    pub async fn has_filled_memory(
+        &self,
+        limit_mb: Option<u64>,
+        is_limit_above: bool,
+    ) -> Result<bool, GuestError> {
         let limit = limit_mb.map(|mb| mb.saturating_mul(1 << 20));
-        Ok(self.session.count(Request::HasFilledMemory(limit)).await? > 0)
+        let request = Request::HasFilledMemory(limit, is_limit_above);
+        Ok(self.session.count(request).await? > 0)
     }
 
     /// The room that is left on the disk that holds the container's files.

@@ -25,7 +25,11 @@ pub async fn check(
     let guest = &container.guest;
     let (kills, free_bytes) = tokio::try_join!(guest.memory_kills(), guest.free_bytes())?;
     if let n_killed @ 1.. = kills.saturating_sub(container.memory_kills) {
-        if guest.has_filled_memory(container.spec.memory_mb).await? {
+        let is_above = stage.context.backend.engine().limits_parent_cgroup;
+        if guest
+            .has_filled_memory(container.spec.memory_mb, is_above)
+            .await?
+        {
             let limit = (container.spec.memory_mb).map_or("the host's memory".to_owned(), |mb| {
                 format!("the memory limit of {mb} MB")
             });
