@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// What the other side sent that the protocol does not allow.
@@ -141,6 +142,16 @@ impl Wire for String {
 
     fn take(input: &mut &[u8]) -> Result<Self, Violation> {
         Self::from_utf8(take_slice(input)?).map_err(|_| Violation("text that is not UTF-8"))
+    }
+}
+
+impl Wire for Arc<str> {
+    fn put(&self, out: &mut Vec<u8>) {
+        put_slice(self.as_bytes(), out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Violation> {
+        String::take(input).map(Self::from)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What is said on a channel.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::codec::{Violation, Wire, wire};
@@ -162,8 +163,9 @@ wire! {
     /// Certificates in PEM.
     struct Trust {
         authority: String,
-        /// The runner's machine's, for clients in an image that has no trust store.
-        public_roots: String,
+        /// The runner's machine's, for clients in an image that has no trust store. Every
+        /// container's description has these 200 kB.
+        public_roots: Arc<str>,
     }
 }
 

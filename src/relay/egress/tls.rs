@@ -40,7 +40,7 @@ impl Tls {
 
     fn make(roots: Vec<CertificateDer<'static>>) -> Fallible<Self> {
         let provider = crate::tls::provider();
-        let public_roots = roots.iter().map(pem).collect();
+        let public_roots = String::from_iter(roots.iter().map(pem)).into();
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots);
         let mut client = ClientConfig::builder_with_provider(provider.clone())

@@ -207,7 +207,7 @@ impl Client<'_> {
     fn tls(&self) -> Result<TlsConnector, Unready> {
         let trust = self.egress.trust().map_err(Unready::Unknown)?;
         let mut roots = RootCertStore::empty();
-        for pem in [&trust.public_roots, &trust.authority] {
+        for pem in [&*trust.public_roots, &trust.authority] {
             roots.add_parsable_certificates(
                 CertificateDer::pem_slice_iter(pem.as_bytes()).flatten(),
             );
