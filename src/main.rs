@@ -42,6 +42,8 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 fn main() -> ExitCode {
     raise_open_file_limit();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    limit_freed_memory();
     let (command, variables) = match cli::parse() {
         Ok(parsed) => parsed,
         Err(code) => return code,
@@ -77,4 +79,20 @@ fn raise_open_file_limit() {
         limit.current = Some(limit.maximum.map_or(WANTED, |maximum| maximum.min(WANTED)));
         let _ = setrlimit(Resource::Nofile, limit);
     }
+}
+
+/// By itself, glibc gives each thread a heap, and keeps freed buffers of up to 32 MiB in each. A few
+/// large messages in a row would then take five times the size of one.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn limit_freed_memory() {
+    use std::ffi::c_int;
+    const M_TRIM_THRESHOLD: c_int = -1;
+    const M_MMAP_THRESHOLD: c_int = -3;
+    const M_ARENA_MAX: c_int = -8;
+    unsafe extern "C" {
+        safe fn mallopt(option: c_int, value: c_int) -> c_int;
+    }
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_ARENA_MAX, 2);
 }

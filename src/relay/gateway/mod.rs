@@ -152,7 +152,6 @@ impl Gateway {
     }
 
     fn with(upstream: Upstream, prices: Arc<Prices>) -> Self {
-        give_back_large_buffers();
         Self {
             upstream: Arc::new(upstream),
             prices,
@@ -213,22 +212,6 @@ impl Gateway {
 
 pub fn new_token() -> String {
     format!("bench-trial-{}", uuid::Uuid::new_v4().simple())
-}
-
-/// By itself, glibc keeps freed buffers of up to 32 MiB for each thread, so that a few large
-/// messages in a row would take five times the size of one.
-fn give_back_large_buffers() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        use std::ffi::c_int;
-        const M_TRIM_THRESHOLD: c_int = -1;
-        const M_MMAP_THRESHOLD: c_int = -3;
-        unsafe extern "C" {
-            safe fn mallopt(option: c_int, value: c_int) -> c_int;
-        }
-        mallopt(M_TRIM_THRESHOLD, 2 << 20);
-        mallopt(M_MMAP_THRESHOLD, 1 << 20);
-    }
 }
 
 impl Session {
