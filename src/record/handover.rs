@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::Arch;
 use super::trial::TrialResult;
 use crate::secrets::Redaction;
 
@@ -31,6 +32,8 @@ pub struct KeptContainer {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Snapshot {
     pub image_id: String,
+    /// Several platforms' variants can share one id.
+    pub platform: Option<Arch>,
     pub skipped: Vec<String>,
     /// The first thing that the container had and the snapshot lacks.
     pub gap: Option<String>,

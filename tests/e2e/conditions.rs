@@ -62,6 +62,7 @@ fn each_recorded_condition_is_compared_and_one_with_no_name_too() {
     let space = Workspace::new();
     let today = |result: &mut Value| {
         result["bench"]["images"] = json!({"base": "sha256:11"});
+        result["bench"]["platforms"] = json!({"base": "linux/amd64"});
         result["bench"]["conditions"]["tools"] = json!({"provider_tools": "open"});
     };
     finished(&space, "first", &PASSES, |_, result| today(result));
@@ -74,6 +75,8 @@ fn each_recorded_condition_is_compared_and_one_with_no_name_too() {
         "bench/conditions/direct": [true, "gateway"],
         "bench/conditions/made_up": [1, "other conditions"],
         "bench/images/base": ["sha256:22", "image"],
+        "bench/platforms/base": ["linux/arm64", "platform"],
+        "bench/platforms/sidecar": ["linux/amd64", null],
         "agent_info/version": ["2.0", "agent version"],
         "config/agent/kwargs/thinking": [false, "agent options"],
         "config/extra_instructions": [["Hurry."], "other settings"],

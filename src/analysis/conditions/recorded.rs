@@ -90,6 +90,7 @@ pub const SOURCES: &[ConditionSource] = &[
     source("search tools", "/plan", &["search"]),
     source(IMAGE, "/image_ids", &[]),
     source(IMAGE, "/bench/conditions/image_id", &[]),
+    source("platform", "/platforms", &[]),
     source("task files", "/task_checksum", &[]),
     source("other conditions", IN_FORCE, &[]),
     source("other settings", ASKED, &[]),
@@ -148,11 +149,13 @@ fn complete(record: &mut Value, arm: &Arm) {
         take(record, "/plan/search");
     }
     // One image may go by two names. A built one is known by those that it was built from.
-    let images = record["bench"]["images"].as_object();
-    record["image_ids"] = match images.filter(|images| !images.is_empty()) {
-        Some(images) => images.values().cloned().collect(),
-        None => Value::Null,
-    };
+    for (by_name, list) in [("images", "image_ids"), ("platforms", "platforms")] {
+        let by_name = record["bench"][by_name].as_object();
+        record[list] = match by_name.filter(|it| !it.is_empty()) {
+            Some(by_name) => by_name.values().cloned().collect(),
+            None => Value::Null,
+        };
+    }
     if let Some(version) = record.pointer_mut("/agent_info/version")
         && version == "unknown"
     {

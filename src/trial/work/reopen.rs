@@ -86,7 +86,7 @@ impl TrialWork {
         match &self.content {
             Content::Snapshot(file, saved) => {
                 let (originals, unknown) = originals_or_stars(stage, &saved.masked);
-                let gap = snapshot::put_back(container, file, saved, &originals).await?;
+                let gap = snapshot::put_back(stage, container, file, saved, &originals).await?;
                 let gap = gap.map(|gap| format!("The container lacks {gap}."));
                 let stars = unknown.into_iter().map(|name| {
                     format!("Its files have * in place of {name}, which is not set as it was.")

@@ -12,6 +12,7 @@ use crate::record::handover::Snapshot;
 use crate::record::names::{HANDOVER_FILE, SNAPSHOT_FILE};
 use crate::sandbox::stream::{Changes, GuestError};
 use crate::secrets::{Originals, Unmasked};
+use crate::trial::environment::images::arch_of;
 use crate::trial::journal::blame::Scope;
 use crate::trial::{Container, Failure, Journal, Result, Stage};
 
@@ -104,6 +105,7 @@ pub async fn take(
     let entrypoint = has_entrypoint.then(|| "the state of its ENTRYPOINT".to_owned());
     Ok(Snapshot {
         image_id: container.spec.image.id.clone(),
+        platform: Some(arch_of(stage, &container.spec.image)),
         skipped,
         masked: file.take_redactions(),
         gap: (gap.map(|gap| stage.context.secrets.mask(&gap)))
@@ -120,6 +122,7 @@ pub fn link(from: &Path, to: &Path) -> io::Result<()> {
 
 /// Lays the snapshot in `path` over a new container. Returns the first thing that it then lacks.
 pub async fn put_back(
+    stage: &Stage<'_>,
     container: &Container,
     path: &Path,
     snapshot: &Snapshot,
@@ -128,8 +131,11 @@ pub async fn put_back(
     let mut file = Unmasked::new(File::open(path)?, originals);
     let skipped = snapshot.skipped.clone();
     let lacking = container.guest.restore_snapshot(skipped, &mut file).await?;
-    let is_rebuilt = container.spec.image.id != snapshot.image_id;
-    let old_image = is_rebuilt.then(|| "its image as it was".to_owned());
+    let image = &container.spec.image;
+    let old_image = match snapshot.platform.filter(|it| *it != arch_of(stage, image)) {
+        Some(other) => Some(format!("its image for {}", other.platform())),
+        None => (image.id != snapshot.image_id).then(|| "its image as it was".to_owned()),
+    };
     Ok(snapshot.gap.clone().or(lacking).or(old_image))
 }
 
@@ -142,7 +148,7 @@ pub async fn restore(
     originals: &Originals,
 ) -> Result<()> {
     let file = stage.trial_dir.join(SNAPSHOT_FILE);
-    if let Some(gap) = put_back(container, &file, snapshot, originals).await? {
+    if let Some(gap) = put_back(stage, container, &file, snapshot, originals).await? {
         let message = format!(
             "the tests did not pass on the saved work, which lacks {gap}. To run the agent \
              again, resume with `-f {}`",
