@@ -34,7 +34,7 @@ impl Emulator {
         };
         let (mut output, never) = (std::io::sink(), CancellationToken::new());
         match guest.run(&probe, Output::Merged(&mut output), &never).await {
-            Err(GuestError::Refused(reason)) if is_format_error(&reason) => {
+            Err(GuestError::Refused(reason)) if reason.contains("Exec format error") => {
                 let image = format!("{} ({})", image.name, image.platform());
                 Err(lacking(&format!("run the image {image}")))
             }
@@ -47,15 +47,17 @@ impl Emulator {
     }
 }
 
-pub fn is_format_error(text: &str) -> bool {
-    text.to_lowercase().contains("exec format error")
-}
-
-/// Whether a build's output says that the image's own shell is no program for this engine.
-pub fn has_stopped_a_build(output: &str) -> bool {
-    ["/sh", "/bash"]
-        .iter()
-        .any(|shell| output.contains(&format!("{shell}: exec format error")))
+/// Whether a build's or a service's output says that the engine cannot start its program. Where the
+/// image is not known to be for another processor, only its shell counts.
+pub fn is_lacking(output: &str, is_foreign: bool) -> bool {
+    // The lower case is the runtime's. A shell that meets a broken program writes "Exec".
+    let mut failures = output.match_indices("exec format error");
+    failures.any(|(at, _)| {
+        is_foreign
+            || ["/sh: ", "/bash: "]
+                .iter()
+                .any(|it| output[..at].ends_with(it))
+    })
 }
 
 /// `doing` reads like "run the image". It is the engine's fault, so a resume runs the trial again.

@@ -117,17 +117,51 @@ fn the_lack_of_an_emulator_is_the_engines_fault_and_no_score() {
     built(&space, "built", &format!("FROM {image}"));
     let direct = format!("FROM {image}\nRUN [\"/bin/cp\", \"/mark\", \"/copy\"]");
     built(&space, "built-with-no-shell", &direct);
+    composed(&space, "composed-with-no-shell", &direct);
     with_sidecar(
         prebuilt(&space, "sidecar", &registry.push("own", NATIVE, "")),
         &image,
     );
-    space.run(&["--max-retries=0"]).expect(1);
+    // They run together, since five such errors halt a job.
+    space.run(&["--max-retries=0", "-n5"]).expect(1);
 
-    let job = space.job();
-    for task in ["prebuilt", "built", "built-with-no-shell", "sidecar"] {
-        job.trial(task)
-            .assert_error("EngineError", &["no emulator", "--platform"]);
+    let trials = space.job().trials();
+    assert_eq!(trials.len(), 5);
+    for trial in trials {
+        trial.assert_error("EngineError", &["no emulator", "--platform"]);
     }
+}
+
+#[test]
+fn a_services_own_broken_program_is_not_blamed_on_the_emulator() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let image = registry.push("plain", FOREIGN, FOREIGN);
+    let said = "cannot execute binary file: Exec format error";
+    prebuilt(&space, "a", &image).services(&format!(
+        "services:
+  main: {{depends_on: {{side: {{condition: service_completed_successfully}}}}}}
+  side: {{image: '{image}', command: [sh, -c, 'echo {said}; exit 126']}}"
+    ));
+    space.run(&["--max-retries=0"]).expect(1);
+    let trial = space.job().trial("a");
+    assert_eq!(trial.detail("owner"), "task");
+    trial.assert_error("EnvironmentError", &["the service side", said]);
+}
+
+#[test]
+fn work_that_fails_on_another_platforms_variant_has_no_verdict() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let image = registry.push_variants("both", &[NATIVE, FOREIGN]);
+    docker(&["pull", &format!("--platform=linux/{FOREIGN}"), &image]);
+    let task = prebuilt(&space, "a", &image).solution("cp /mark compiled");
+    task.passes_if("cmp /mark compiled");
+    space.run(&["--keep=all"]).expect(0);
+    space.job().trial("a").assert_reward(1.0);
+
+    docker(&["pull", &format!("--platform=linux/{NATIVE}"), &image]);
+    (space.exec(&["regrade", "jobs/job", "--job-name=again"])).expect(1);
+    let lacking = format!("lacks its image for linux/{FOREIGN}");
+    (space.job_named("again").trial("a")).assert_error("IncompleteWorkError", &[&lacking]);
 }
 
 #[test]

@@ -195,12 +195,11 @@ impl Build<'_> {
             text.extend(lines.iter().map(|line| format!("\n    {line}")));
         }
         text.extend(message.lines().map(|line| format!("\n  {}", shorten(line))));
-        // The lower case is the runtime's. A shell that meets a broken script writes "Exec".
-        let is_unrunnable = self.is_foreign() && text.contains("exec format error");
-        if is_unrunnable || emulation::has_stopped_a_build(&text) {
+        let is_foreign = (self.images).is_foreign(&self.order.context, self.order.bases);
+        if emulation::is_lacking(&text, is_foreign) {
             return emulation::lacking(&doing).into();
         }
-        if is_unexplained && self.is_foreign() {
+        if is_unexplained && is_foreign {
             return Setback::passing(ImageError::Build(text));
         }
         text.extend(
@@ -208,14 +207,6 @@ impl Build<'_> {
                 .map(|problem| format!("\n{}", problem.in_file(dockerfile))),
         );
         ImageError::Build(text).into()
-    }
-
-    /// Whether any stage is for another processor than the engine's.
-    fn is_foreign(&self) -> bool {
-        let (images, context) = (self.images, &self.order.context);
-        let named = context.dockerfile.bases.iter().map(|base| base.arch);
-        let mut all = named.chain([images.build_platform(context, self.order.bases)]);
-        all.any(|arch| images.if_foreign(arch).is_some())
     }
 
     fn missing_feature(&self) -> Option<Problem> {

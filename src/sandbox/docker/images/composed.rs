@@ -90,9 +90,11 @@ impl Images {
         let bases = Vec::from_iter(bases.map(|base| base.name.clone()));
         self.note_needs(name.clone(), bases).await;
         self.once(name, sink, |log: Arc<Log>| async move {
+            let mut is_foreign = this.if_foreign(this.options.platform).is_some();
             if let Some(context) = &local_context {
                 let bases = this.local_bases(context).await?;
                 let bases = this.complete_bases(context, bases, &log).await?;
+                is_foreign = this.is_foreign(context, &bases);
                 let build = &mut model["services"]["task"]["build"];
                 build["dockerfile_inline"] = bases.pinned(context, this.arch())?.into();
                 if let Some(arch) = this.build_platform(context, &bases) {
@@ -104,7 +106,7 @@ impl Images {
             let old = inspect(&this.engine.client, &text).await?;
             log.line(&format!("Building {text} with Docker Compose"));
             let limits = &this.options.pull_limits;
-            let attempt = || limits.watch(attempt(&order, &doing, &log));
+            let attempt = || limits.watch(attempt(&order, &doing, is_foreign, &log));
             let building = this.builds.run(&log, this.backoff.retry(&log, attempt));
             this.replace(text, old, building).await
         })
@@ -112,7 +114,7 @@ impl Images {
     }
 }
 
-async fn attempt(order: &Order, doing: &str, log: &Log) -> Result<(), Setback> {
+async fn attempt(order: &Order, doing: &str, is_foreign: bool, log: &Log) -> Result<(), Setback> {
     let mut compose = Up::run(order, &["--progress=plain", "build"]).await?;
     let mut n_logged = 0;
     let ended = loop {
@@ -128,10 +130,10 @@ async fn attempt(order: &Order, doing: &str, log: &Log) -> Result<(), Setback> {
         return Ok(ended?);
     };
     let said = compose.output_from(n_logged.saturating_sub(1 << 16))?;
-    Err(explain(doing, &plain(&lossy_text(&said))))
+    Err(explain(doing, &plain(&lossy_text(&said)), is_foreign))
 }
 
-fn explain(doing: &str, said: &str) -> Setback {
+fn explain(doing: &str, said: &str, is_foreign: bool) -> Setback {
     let lines = Vec::from_iter(said.lines().filter(|line| !line.trim().is_empty()));
     let reason = lines.last().copied().unwrap_or_default();
     // The message of a failed RUN quotes the task's command, which may hold any words.
@@ -144,7 +146,7 @@ fn explain(doing: &str, said: &str) -> Setback {
             return trouble.into_setback(&cause, image_in(reason));
         }
     }
-    if emulation::has_stopped_a_build(said) {
+    if emulation::is_lacking(said, is_foreign) {
         return emulation::lacking(doing).into();
     }
     let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
@@ -152,6 +154,10 @@ fn explain(doing: &str, said: &str) -> Setback {
     text.extend(last.iter().map(|line| format!("\n  {}", shorten(line))));
     if reason.contains("moby.buildkit.frontend.contexts") {
         text += "\n`additional_contexts` needs Docker 23 or later.";
+    }
+    // As in any build, the output that would tell of a missing emulator may not have been sent.
+    if is_foreign && is_failed_command(reason) && !said.contains(" ERROR: ") {
+        return Setback::passing(ImageError::Build(text));
     }
     ImageError::Build(text).into()
 }

@@ -4,7 +4,8 @@ use bollard::BollardRequest;
 use bollard::models::ImageInspect;
 use serde_json::json;
 
-use super::{Images, inspect};
+use super::bases::LocalBases;
+use super::{Context, Images, inspect};
 use crate::sandbox::{Arch, EngineError};
 
 pub fn arch_of(image: &ImageInspect) -> Option<Arch> {
@@ -49,6 +50,13 @@ impl Images {
         Ok(variant
             .filter(|it| arch_of(it) == Some(wanted))
             .map(|it| ImageInspect { id: Some(id), ..it }))
+    }
+
+    /// Whether any stage of a build is for another processor than the engine's.
+    pub(super) fn is_foreign(&self, context: &Context, bases: &LocalBases) -> bool {
+        let named = context.dockerfile.bases.iter().map(|base| base.arch);
+        let mut all = named.chain([self.build_platform(context, bases)]);
+        all.any(|arch| self.if_foreign(arch).is_some())
     }
 
     /// None for the engine's own.

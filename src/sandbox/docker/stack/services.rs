@@ -100,7 +100,7 @@ impl Service {
         let lines: Vec<_> = lines.try_collect().await.unwrap_or_default();
         let text: String = lines.iter().map(ToString::to_string).collect();
         if let Some(platform) = &self.foreign_platform
-            && emulation::is_format_error(&text)
+            && emulation::is_lacking(&text, true)
         {
             let doing = format!("run the service {} ({platform})", self.name);
             return Err(emulation::lacking(&doing));
