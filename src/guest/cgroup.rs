@@ -49,11 +49,11 @@ impl Cgroup {
 
     /// A cgroup above this one with the same limit fills first, since it holds a little memory of
     /// its own, and the kernel counts that there. crun makes one under any engine, which shows only
-    /// in that this cgroup never met its own limit.
+    /// in that this cgroup never met its own limit. Linux before 5.19 keeps no peak.
     fn has_filled_parent(&self, limit: u64, is_limit_above: bool) -> bool {
         let peak = number(&self.memory_events.with_file_name("memory.peak"), "");
         (is_limit_above || number(&self.memory_events, "max ") == Some(0))
-            && peak.is_some_and(|peak| peak + (4 << 20) >= limit)
+            && peak.map_or(is_limit_above, |peak| peak + (4 << 20) >= limit)
     }
 
     fn has_filled(&self, machine_bytes: u64) -> bool {

@@ -33,6 +33,8 @@ pub struct Job {
     inputs: Inputs,
     standing: Standing,
     backend: Arc<dyn Backend>,
+    /// None on a cluster, and where no task has a limit.
+    machine_memory_mb: Option<u64>,
     /// By index into the plan's agents, for those that will run.
     ready: BTreeMap<usize, ReadyAgent>,
     search: Option<Arc<Search>>,

@@ -90,10 +90,6 @@ impl Capacity {
         self.n_concurrent_builds.unwrap_or(Self::DEFAULT_SLOTS)
     }
 
-    pub fn goes_by_the_engine(&self) -> bool {
-        self.memory_budget.unwrap_or_default() == MemoryBudget::Engine
-    }
-
     pub fn budget_mb(&self, engine_mb: Option<u64>) -> Option<u64> {
         match self.memory_budget.unwrap_or_default() {
             MemoryBudget::Engine => engine_mb,

@@ -9,6 +9,7 @@ mod image;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod leftover;
+mod machine;
 mod stack;
 pub mod stream;
 
@@ -23,6 +24,7 @@ use crate::record::settings::Arch;
 use crate::text::sha256;
 pub use image::{ContextPin, Image, ImageError, ImageOptions, ImageRequest, PullLimit};
 pub use leftover::{Cleaner, Leftover, LeftoverKind};
+pub use machine::{Limited, Machine};
 pub use stack::{Sidecars, Stack};
 use stream::{Firewall, GateSetup, Guest, Trust, capabilities};
 
@@ -83,8 +85,8 @@ pub trait Backend: Send + Sync {
     /// Removes every container of the job, and returns how many there were.
     async fn sweep(&self, job_id: &str) -> Result<usize, EngineError>;
 
-    /// The highest limit on CPUs that a container can have. None where that is not known.
-    async fn n_cpus(&self) -> Option<f64> {
+    /// None for a cluster, whose own scheduler admits pods, and for an engine that does not answer.
+    async fn machine(&self) -> Option<Machine> {
         None
     }
 
@@ -107,9 +109,7 @@ pub struct EngineInfo {
     pub arch: Arch,
     /// Reached through a socket of this machine, so a stream does not drop by itself.
     pub is_local: bool,
-    /// What its containers share. None where that is not one machine's, or was not asked for.
-    pub memory_mb: Option<u64>,
-    /// A container's memory limit is also on the cgroup above its own, as with Podman and pods.
+    /// A container's memory limit is also on the cgroup above its own, as with Podman.
     pub limits_parent_cgroup: bool,
 }
 
@@ -219,8 +219,28 @@ fn roots_header(mode: u32, size: u64) -> tar::Header {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Running,
-    Exited { code: i64, out_of_memory: bool },
+    Exited {
+        code: i64,
+        memory_kill: Option<MemoryKill>,
+    },
     Gone,
+}
+
+/// A kill of a whole container for memory. It goes by the engine's word on the limit, since a
+/// cluster may have added one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKill {
+    WithLimit,
+    WithoutLimit,
+}
+
+impl MemoryKill {
+    fn of(has_limit: bool) -> Self {
+        match has_limit {
+            true => Self::WithLimit,
+            false => Self::WithoutLimit,
+        }
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

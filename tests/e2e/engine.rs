@@ -152,3 +152,30 @@ fn podman_is_found_by_its_own_variable_also_on_a_resume() {
     assert_eq!(rewards, [Some(1.0); 2]);
     assert_eq!(job.json("config.json")["environment"]["type"], "podman");
 }
+
+#[test]
+fn a_limit_that_the_engine_cannot_enforce_is_refused_before_the_job() {
+    // It answers two calls as a rootless engine does that has no memory controller.
+    const ENGINE: &str = "import http.server as web, os, sys
+os.chdir(sys.argv[1])
+server = web.HTTPServer(('127.0.0.1', 0), web.SimpleHTTPRequestHandler)
+print(f'listening on tcp://127.0.0.1:{server.server_port}', flush=True)
+server.serve_forever()";
+    let space = Workspace::new();
+    let version = json!({"ApiVersion": "1.44", "Arch": std::env::consts::ARCH});
+    let info = json!({"NCPU": 4, "MemoryLimit": false, "CpuCfsQuota": true});
+    for (call, answer) in [("version", version), ("info", info)] {
+        std::fs::write(space.path(call), answer.to_string()).unwrap();
+    }
+    let dir = space.path("").display().to_string();
+    let engine = Server::start(&space, &["python3", "-c", ENGINE, &dir]);
+    space.task("fits").config("environment.cpus = 2");
+    space.task("large").config("environment.memory_mb = 512");
+    let run = |flags: &[&str]| Ran::of(space.run_command(flags).env("DOCKER_HOST", &engine.url));
+
+    let parts = ["large/task.toml:", "limit on memory", "--memory ignore"];
+    assert_has(&run(&[]).expect(2).stderr, &parts);
+    assert!(!space.path("jobs").exists());
+    run(&["--memory=ignore"]).expect(1);
+    assert_eq!(space.job().trials().len(), 2);
+}

@@ -158,12 +158,21 @@ fn a_kill_for_the_machines_memory_is_not_the_agents() {
     ] {
         (space.task(task).config(config).services(&compose)).solution(greedy);
     }
+    // No kill frees what lies in /dev/shm, so the guest's own turn comes.
+    let roomy = compose.replace("main: {", "main: {shm_size: 1g, ");
+    let fatal = "echo done > answer.txt; echo 1000 > /proc/1/oom_score_adj
+        echo 0 > /proc/$$/oom_score_adj; exec cat /dev/zero > /dev/shm/fill";
+    space.task("whole").services(&roomy).solution(fatal);
     let ran = space.run(&["-y", "-n1"]);
     let free = format!("rmdir /sys/fs/cgroup/*/{name} /sys/fs/cgroup/{name}");
     Ran::of(as_root("sh").args(["-c", &free]));
-    assert_has(&ran.expect(1).stdout, &["To run the 2 trials left"]);
-    for trial in space.job().trials() {
-        trial.assert_error("MachineOutOfMemoryError", &["processes killed: 1"]);
+    assert_has(&ran.expect(1).stdout, &["To run the 3 trials left"]);
+    for (task, cause) in [
+        ("limited", "processes killed: 1"),
+        ("unlimited", "processes killed: 1"),
+        ("whole", "ended the whole container"),
+    ] {
+        (space.job().trial(task)).assert_error("MachineOutOfMemoryError", &[cause]);
     }
 }
 

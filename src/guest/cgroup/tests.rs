@@ -83,3 +83,14 @@ fn a_limit_on_the_cgroup_above_is_told_by_the_peak() {
         );
     }
 }
+
+#[test]
+fn with_no_peak_a_kill_under_a_limit_above_is_the_containers_own() {
+    let dir = tempfile::tempdir().unwrap();
+    let events = "max 0\noom 0\noom_kill 1\n";
+    fs::write(dir.path().join("memory.events"), events).unwrap();
+    fs::write(dir.path().join("memory.max"), "1000000").unwrap();
+    let cgroup = Cgroup::find(dir.path(), "0::/\n");
+    assert!(cgroup.has_filled_memory(Some(1_000_000), true));
+    assert!(!cgroup.has_filled_memory(Some(1_000_000), false));
+}

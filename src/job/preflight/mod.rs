@@ -2,7 +2,7 @@
 
 pub(super) mod access;
 pub(super) mod class;
-mod cpus;
+mod machine;
 mod saved_secrets;
 mod search;
 
@@ -26,14 +26,14 @@ use crate::relay::gateway::Gateway;
 use crate::relay::search::Search;
 use crate::sandbox::{Backend, ImageOptions};
 use crate::secrets::Secrets;
-use crate::task::{Mount, MountKind, Task};
+use crate::task::{Mount, MountKind};
 use crate::trial::{self, ContextPins, ReadyAgent, host_variable};
 
 impl Job {
     /// The user has agreed to what the draft asks of this machine.
     pub async fn prepare(draft: Draft, observer: Observer<'_>) -> Result<Self, Problem> {
         let (backend, environment) = connect(&draft).await?;
-        cpus::check(&draft, &*backend).await?;
+        let machine_memory_mb = machine::check(&draft, &*backend).await?;
 
         let mut secrets = draft.host_use.secrets.clone();
         let keys = (ModelApi::CREDENTIAL_VARIABLES.iter()).filter_map(|name| host_variable(name));
@@ -70,6 +70,7 @@ impl Job {
             inputs: draft.inputs,
             standing: draft.standing,
             backend,
+            machine_memory_mb,
             ready,
             search,
             secrets: Secrets::new(secrets).with_names(named),
@@ -81,14 +82,11 @@ impl Job {
 
 async fn connect(draft: &Draft) -> Result<(Arc<dyn Backend>, BackendChoice), Problem> {
     let settings = &draft.plan.settings;
-    let declares_memory = |task: &Task| task.needs(true, settings.force_build).memory_mb > 0;
     let options = ImageOptions {
         force_build: settings.force_build,
         image_maps: settings.image_maps.clone(),
         platform: settings.platform,
         keeps_images: !settings.remove_images,
-        asks_memory: settings.capacity.goes_by_the_engine()
-            && draft.inputs.tasks.values().any(declares_memory),
         max_pulls: Some(settings.capacity.max_pulls()),
         max_builds: Some(settings.capacity.max_builds()),
         pull_limits: Arc::default(),

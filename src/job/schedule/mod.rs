@@ -154,7 +154,7 @@ impl<'a> Dispatcher<'a> {
             .zip(is_settled)
             .filter_map(|(row, is_settled)| row.as_ref().filter(|_| is_settled))
             .for_each(|row| count_in(&mut progress, row));
-        let budget_mb = (job.plan.settings.capacity).budget_mb(job.backend.engine().memory_mb);
+        let budget_mb = (job.plan.settings.capacity).budget_mb(job.machine_memory_mb);
         Self {
             admission: Admission::new(budget_mb),
             look_ahead: LookAhead::new(&queue),

@@ -53,7 +53,7 @@ pub async fn memory_kills_and_restart(job: &Job<'_>) {
         end_of(job, &spec.name).await,
         Fate::Exited {
             code: 137,
-            out_of_memory: true
+            memory_kill: Some(crate::sandbox::MemoryKill::WithLimit)
         }
     );
     let guest = job.backend.start(&spec).await.unwrap();
@@ -69,7 +69,7 @@ pub async fn lost_stream(job: &Job<'_>) {
         end_of(job, &spec.name).await,
         Fate::Exited {
             code: 0,
-            out_of_memory: false
+            memory_kill: None
         }
     );
 

@@ -18,13 +18,13 @@ use super::emulation::Emulator;
 use super::engine::{
     Engine, complaint, failure, repeat_while, status, unless_missing, with_labels,
 };
-use super::limits::{Limited, Limits};
+use super::limits::Limits;
 use super::volumes::{Bytes, Content, Volumes};
 use super::{JOB_LABEL, OWNER_LABEL, attach, guest_program, last_moments, pauses};
 use crate::problem::Problem;
 use crate::sandbox::stream::capabilities::WITHHELD_VARIABLE;
 use crate::sandbox::stream::{Guest, GuestError, Transport};
-use crate::sandbox::{ContainerSpec, EngineError, Fate, GUEST_PATH, Network};
+use crate::sandbox::{ContainerSpec, EngineError, Fate, GUEST_PATH, Limited, Network};
 use crate::task::MountKind;
 
 const OWNER: &str = "container";
@@ -101,8 +101,8 @@ impl Containers {
             Err(error) => error,
         };
         if let Some(wanted) = spec.cpus
-            && let Ok(Some(present)) = self.client.info().await.map(|info| info.ncpu)
-            && wanted > present as f64
+            && let Ok(Some(present)) = self.limits.machine().await.map(|it| it.n_cpus)
+            && wanted > present
         {
             return Err(EngineError::Refused(format!(
                 "the task asks for {wanted} CPUs, but the engine has only {present}; ask for fewer, \
@@ -240,16 +240,10 @@ impl Containers {
         .await;
         let found = self.inspect(name).await?;
         let mut fate = fate_of(found.as_ref());
-        if let (
-            Fate::Exited {
-                code,
-                out_of_memory,
-            },
-            Some(found),
-        ) = (&mut fate, &found)
+        if let (Fate::Exited { code, memory_kill }, Some(found)) = (&mut fate, &found)
+            && *code == KILLED
         {
-            *out_of_memory = *code == KILLED
-                && last_moments::show_oom(&self.client, found, self.is_podman).await?;
+            *memory_kill = last_moments::memory_kill(&self.client, found, self.is_podman).await?;
         }
         Ok(fate)
     }
@@ -308,7 +302,7 @@ fn fate_of(found: Option<&ContainerInspectResponse>) -> Fate {
     }
     Fate::Exited {
         code: state.exit_code.unwrap_or_default(),
-        out_of_memory: false,
+        memory_kill: None,
     }
 }
 

@@ -64,7 +64,6 @@ impl Engine {
                 address: endpoint.address,
                 version: version.version.unwrap_or_default(),
                 arch,
-                memory_mb: None,
                 limits_parent_cgroup: is_podman,
             },
             is_podman,

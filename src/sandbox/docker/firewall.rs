@@ -25,7 +25,7 @@ impl Docker {
         let mut all = match self.read_machine().await {
             Some(read) => read,
             None => {
-                let asked = self.machine.get_or_try_init(|| self.ask_machine(spec));
+                let asked = self.addresses.get_or_try_init(|| self.ask_machine(spec));
                 asked.await.cloned().unwrap_or_default()
             }
         };

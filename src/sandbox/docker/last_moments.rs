@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::engine::failure;
-use crate::sandbox::EngineError;
+use crate::sandbox::{EngineError, MemoryKill};
 
 /// How long before a container's end the memory kill that caused it may have been reported.
 const OOM_LEAD_SECONDS: i64 = 10;
@@ -47,24 +47,26 @@ impl Evidence {
 }
 
 /// For a container that died of SIGKILL.
-pub async fn show_oom(
+pub async fn memory_kill(
     client: &bollard::Docker,
     container: &ContainerInspectResponse,
     is_podman: bool,
-) -> Result<bool, EngineError> {
+) -> Result<Option<MemoryKill>, EngineError> {
     let failed = |error| failure("read the engine's events", error);
     let time = |text: Option<String>| text?.parse::<Timestamp>().ok();
     let as_option =
         |time: Timestamp| format!("{}.{:09}", time.as_second(), time.subsec_nanosecond());
     let state = container.state.clone().unwrap_or_default();
     let is_flagged = state.oom_killed == Some(true);
+    let has_limit = container.host_config.as_ref().and_then(|it| it.memory) > Some(0);
+    let kill = MemoryKill::of(has_limit);
     let info = client.info().await.map_err(failed)?;
     let (Some(started), Some(finished), Some(now)) = (
         time(state.started_at),
         time(state.finished_at),
         time(info.system_time),
     ) else {
-        return Ok(is_flagged);
+        return Ok(is_flagged.then_some(kill));
     };
     let options = EventsOptions {
         since: Some(as_option(started)),
@@ -84,17 +86,16 @@ pub async fn show_oom(
     let has = |action, since| {
         (events.iter()).any(|it| it.action.as_deref() == Some(action) && it.time >= since)
     };
-    let host = container.host_config.clone().unwrap_or_default();
     let evidence = Evidence {
         is_podman,
         is_flagged,
         has_recent_oom: has("oom", Some(finished.as_second() - OOM_LEAD_SECONDS)),
         was_ended: has("kill", None) || has("stop", None),
         has_death_event: has("die", None),
-        has_limit: host.memory > Some(0),
+        has_limit,
         is_cgroup_v2: matches!(info.cgroup_version, Some(SystemInfoCgroupVersionEnum::_2)),
     };
-    Ok(evidence.shows_oom())
+    Ok(evidence.shows_oom().then_some(kill))
 }
 
 #[cfg(test)]

@@ -8,19 +8,12 @@ use tokio::sync::OnceCell;
 
 use super::container::inspect;
 use super::engine::{Engine, failure};
-use crate::sandbox::{ContainerSpec, EngineError};
-
-/// The resources that have a limit, or can have one.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Limited {
-    pub memory: bool,
-    pub cpus: bool,
-}
+use crate::sandbox::{EngineError, Limited, Machine};
 
 pub struct Limits {
     client: bollard::Docker,
     is_podman: bool,
-    of_engine: OnceCell<Limited>,
+    machine: OnceCell<Machine>,
 }
 
 impl Limits {
@@ -28,7 +21,7 @@ impl Limits {
         Self {
             client: engine.client.clone(),
             is_podman: engine.is_podman,
-            of_engine: OnceCell::new(),
+            machine: OnceCell::new(),
         }
     }
 
@@ -37,8 +30,7 @@ impl Limits {
         if self.is_podman || wanted == Limited::default() {
             return Ok(());
         }
-        let offered = self.of_engine.get_or_try_init(|| self.offered()).await?;
-        offered.check(wanted)
+        self.machine().await?.can_limit.check(wanted)
     }
 
     /// Call it once the container has been created.
@@ -49,13 +41,21 @@ impl Limits {
         self.kept(name).await?.check(wanted)
     }
 
-    async fn offered(&self) -> Result<Limited, EngineError> {
-        let info = self.client.info().await;
-        let info = info.map_err(|error| failure("ask the engine for its limits", error))?;
-        Ok(Limited {
-            memory: info.memory_limit != Some(false),
-            cpus: info.cpu_cfs_quota != Some(false),
-        })
+    /// The engine is slow to answer, so it is asked once.
+    pub async fn machine(&self) -> Result<Machine, EngineError> {
+        let ask = || async {
+            let info = self.client.info().await;
+            let info = info.map_err(|error| failure("ask the engine for its limits", error))?;
+            Ok(Machine {
+                n_cpus: info.ncpu.map(|count| count as f64),
+                memory_mb: (info.mem_total.filter(|it| *it > 0)).map(|it| it as u64 >> 20),
+                can_limit: Limited {
+                    memory: self.is_podman || info.memory_limit != Some(false),
+                    cpus: self.is_podman || info.cpu_cfs_quota != Some(false),
+                },
+            })
+        };
+        self.machine.get_or_try_init(ask).await.copied()
     }
 
     async fn kept(&self, name: &str) -> Result<Limited, EngineError> {
@@ -68,30 +68,3 @@ impl Limits {
         })
     }
 }
-
-impl Limited {
-    pub fn of(spec: &ContainerSpec) -> Self {
-        Self {
-            memory: spec.memory_mb.is_some(),
-            cpus: spec.cpus.is_some(),
-        }
-    }
-
-    fn check(self, wanted: Self) -> Result<(), EngineError> {
-        let (what, flag) = if wanted.memory && !self.memory {
-            ("memory", "--memory")
-        } else if wanted.cpus && !self.cpus {
-            ("CPUs", "--cpus")
-        } else {
-            return Ok(());
-        };
-        // Not the task's fault, so a resume on a mended engine runs it.
-        Err(EngineError::Unavailable(format!(
-            "the engine cannot enforce the task's limit on {what}. A rootless engine needs cgroup \
-             v2 with delegation. To run without the limit, pass `{flag} ignore`"
-        )))
-    }
-}
-
-#[cfg(test)]
-mod tests;

@@ -29,7 +29,7 @@ use super::image::builder::Builder;
 use super::stream::Guest;
 use super::{
     Backend, Cleaner, ContainerSpec, EngineError, EngineInfo, Fate, HelperError, Image, ImageError,
-    ImageOptions, ImageRequest, JOB_LABEL, Leftover, OWNER_LABEL, Sidecars, guest_program,
+    ImageOptions, ImageRequest, JOB_LABEL, Leftover, Machine, OWNER_LABEL, Sidecars, guest_program,
 };
 use crate::problem::Problem;
 use container::Containers;
@@ -46,7 +46,7 @@ pub struct Docker {
     containers: Containers,
     stacks: stack::Stacks,
     /// The addresses of an engine that had to be asked for them.
-    machine: OnceCell<Vec<IpAddr>>,
+    addresses: OnceCell<Vec<IpAddr>>,
 }
 
 impl Docker {
@@ -80,15 +80,11 @@ impl Docker {
         let containers = Containers::new(&engine)?;
         let images = Images::new(engine.clone(), settings, options.clone());
         engine.info.arch = options.platform.unwrap_or(engine.info.arch);
-        if options.asks_memory {
-            let bytes = engine.client.info().await.ok().and_then(|it| it.mem_total);
-            engine.info.memory_mb = bytes.filter(|it| *it > 0).map(|it| it as u64 >> 20);
-        }
         Ok(Self {
             images,
             containers,
             stacks: Default::default(),
-            machine: OnceCell::new(),
+            addresses: OnceCell::new(),
             engine,
         })
     }
@@ -164,8 +160,8 @@ impl Backend for Docker {
         self.remove_labelled(JOB_LABEL, job_id).await
     }
 
-    async fn n_cpus(&self) -> Option<f64> {
-        Some(self.engine.client.info().await.ok()?.ncpu? as f64)
+    async fn machine(&self) -> Option<Machine> {
+        self.containers.limits.machine().await.ok()
     }
 
     async fn machine_addresses(&self, spec: &ContainerSpec) -> Vec<IpAddr> {

@@ -127,7 +127,7 @@ async fn heartbeats_keep_the_lease_and_silence_ends_the_container() {
                 end_of(job, &spec.name).await,
                 Fate::Exited {
                     code: 1,
-                    out_of_memory: false
+                    memory_kill: None
                 }
             );
         };

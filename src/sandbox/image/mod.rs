@@ -32,8 +32,6 @@ pub struct ImageOptions {
     pub platform: Option<super::Arch>,
     /// No image will be removed, so there is no need to track which are in use.
     pub keeps_images: bool,
-    /// Whether `EngineInfo::memory_mb` is wanted, which takes the engine a slow call.
-    pub asks_memory: bool,
     /// How many of each may run at once. None is any number.
     pub max_pulls: Option<usize>,
     pub max_builds: Option<usize>,

@@ -75,9 +75,8 @@ impl Kubernetes {
                 version: cluster.version.clone(),
                 arch,
                 is_local: false,
-                // The cluster's own scheduler admits pods.
-                memory_mb: None,
-                limits_parent_cgroup: true,
+                // The keeper's share puts a pod's limit above that of its main container.
+                limits_parent_cgroup: false,
             },
             images: Arc::new(Images::new(own, arch, images, connect_builder)),
             programs,

@@ -8,7 +8,7 @@ use super::manifest::{KEEPER, MAIN, PATIENCE_NOTE, SIDECAR};
 use crate::sandbox::image::ImageName;
 use crate::sandbox::image::retry::Trouble;
 use crate::sandbox::stream::pod::EXIT_CLOSED;
-use crate::sandbox::{EngineError, Fate, PodFault};
+use crate::sandbox::{EngineError, Fate, MemoryKill, PodFault};
 use crate::text::pattern;
 
 const KILLED: i32 = 137;
@@ -185,8 +185,16 @@ pub fn ending(pod: &Pod, name: &str, life: Life) -> Option<Result<Fate, EngineEr
     };
     Some(Ok(Fate::Exited {
         code,
-        out_of_memory,
+        memory_kill: out_of_memory.then(|| MemoryKill::of(has_memory_limit(pod, name))),
     }))
+}
+
+fn has_memory_limit(pod: &Pod, name: &str) -> bool {
+    let all = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let resources = all
+        .filter(|it| it.name == name)
+        .flat_map(|it| &it.resources);
+    (resources.flat_map(|it| &it.limits)).any(|limits| limits.contains_key("memory"))
 }
 
 pub fn out_of_reach() -> EngineError {

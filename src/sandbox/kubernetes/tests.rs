@@ -129,11 +129,32 @@ fn a_kill_is_the_agents_only_if_the_cluster_had_no_hand_in_it() {
         (ended(137, "Error", 0, evicted(disk)), eviction(Some(20480))),
     ] {
         let blame = match status::ending(&pod, "main", 0).unwrap() {
-            Ok(Fate::Exited { out_of_memory, .. }) => Ok(out_of_memory),
+            Ok(Fate::Exited { memory_kill, .. }) => Ok(memory_kill.is_some()),
             Err(EngineError::Pod(fault, _)) => Err(fault),
             other => panic!("{other:?}"),
         };
         assert_eq!(blame, expected, "{:?}", pod.status);
+    }
+}
+
+#[test]
+fn a_kill_goes_by_the_limit_that_the_cluster_has_given_that_container() {
+    use crate::sandbox::MemoryKill::{WithLimit, WithoutLimit};
+    let limited = json!({"limits": {"memory": "64Mi"}});
+    for (resources, kill) in [
+        (&limited, WithLimit),
+        (&json!({"limits": {"cpu": "1"}}), WithoutLimit),
+        (&json!({"requests": {"memory": "1Gi"}}), WithoutLimit),
+    ] {
+        let mut pod = ended(137, "OOMKilled", 0, json!({}));
+        let containers = json!([
+            {"name": "keeper", "resources": limited},
+            {"name": "main", "resources": resources},
+        ]);
+        pod.spec = serde_json::from_value(json!({"containers": containers})).unwrap();
+        let (code, memory_kill) = (137, Some(kill));
+        let fate = status::ending(&pod, "main", 0).unwrap().unwrap();
+        assert_eq!(fate, Fate::Exited { code, memory_kill }, "{resources}");
     }
 }
 

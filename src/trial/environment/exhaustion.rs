@@ -6,7 +6,7 @@ use super::services;
 use crate::record::error::ErrorKind;
 use crate::record::trial::{FlagKind, Phase};
 use crate::sandbox::stream::GuestError;
-use crate::sandbox::{EngineError, Fate, PodFault};
+use crate::sandbox::{EngineError, Fate, MemoryKill, PodFault};
 use crate::trial::{Container, Failure, Journal, Resources, Result, Stage, TrialError};
 
 /// Programs that fail on a full disk often remove what they had half written.
@@ -89,20 +89,24 @@ async fn blame_full_disk(
 async fn fate(stage: &Stage<'_>, journal: &mut Journal, name: &str) -> Result<Fate, EngineError> {
     let fate = stage.context.backend.fate(name).await;
     journal.note(format_args!("the stream ended; the engine says {fate:?}"));
-    if is_out_of_memory(&fate) {
+    if memory_kill(&fate) == Some(MemoryKill::WithLimit) {
         journal.flag(FlagKind::OomKill, OUT_OF_MEMORY);
     }
     fate
 }
 
-/// For a container whose stream has ended. Whether its memory limit ended it, and it runs again.
+/// For a container whose stream has ended. Whether it ended for lack of memory, and runs again.
 pub async fn restart_after_oom(
     stage: &Stage<'_>,
     journal: &mut Journal,
     container: &mut Container,
 ) -> bool {
-    is_out_of_memory(&fate(stage, journal, &container.spec.name).await)
-        && super::restart(stage, journal, container).await
+    let kill = memory_kill(&fate(stage, journal, &container.spec.name).await);
+    if kill == Some(MemoryKill::WithoutLimit) {
+        // It is still started, for the sake of the agent's logs.
+        journal.fault(Phase::Agent, lost_to_the_machine());
+    }
+    kill.is_some() && super::restart(stage, journal, container).await
 }
 
 /// What an error means, going by the phase and by the fate of the newest container.
@@ -141,11 +145,10 @@ async fn explain_loss(
 ) -> Failure {
     let allowed_mb = stage.storage_mb();
     match fate(stage, journal, &container.name).await {
-        fate if is_out_of_memory(&fate) => blame_memory_kill(
-            journal.phase,
-            journal.has_lost_files,
-            container.has_memory_limit,
-        ),
+        Ok(Fate::Exited {
+            memory_kill: Some(kill),
+            ..
+        }) => blame_memory_kill(journal.phase, journal.has_lost_files, kill),
         Err(EngineError::Pod(
             PodFault::Evicted {
                 written_mb: Some(mb),
@@ -162,13 +165,9 @@ async fn explain_loss(
 }
 
 /// For a kill of the whole container, after which nobody can say how much memory it had used.
-fn blame_memory_kill(phase: Phase, has_lost_files: bool, has_limit: bool) -> Failure {
-    if !has_limit {
-        let message = format!(
-            "the machine ran out of memory and ended the whole container, which has no limit of \
-             its own. {FEWER_TRIALS}"
-        );
-        return Failure::new(ErrorKind::MachineMemory, message);
+fn blame_memory_kill(phase: Phase, has_lost_files: bool, kill: MemoryKill) -> Failure {
+    if kill == MemoryKill::WithoutLimit {
+        return lost_to_the_machine();
     }
     let kind = match phase {
         Phase::Environment | Phase::AgentSetup => ErrorKind::Environment,
@@ -178,8 +177,19 @@ fn blame_memory_kill(phase: Phase, has_lost_files: bool, has_limit: bool) -> Fai
     Failure::new(kind, OUT_OF_MEMORY)
 }
 
-fn is_out_of_memory(fate: &Result<Fate, EngineError>) -> bool {
-    matches!(fate, Ok(Fate::Exited { out_of_memory, .. }) if *out_of_memory)
+fn lost_to_the_machine() -> Failure {
+    let message = format!(
+        "the machine ran out of memory and ended the whole container, which has no limit of its \
+         own. {FEWER_TRIALS}"
+    );
+    Failure::new(ErrorKind::MachineMemory, message)
+}
+
+fn memory_kill(fate: &Result<Fate, EngineError>) -> Option<MemoryKill> {
+    match fate {
+        Ok(Fate::Exited { memory_kill, .. }) => *memory_kill,
+        _ => None,
+    }
 }
 
 #[cfg(test)]

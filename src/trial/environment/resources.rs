@@ -13,7 +13,6 @@ use crate::trial::{Context, Journal, Purpose, Stage};
 /// A container that may exist.
 pub struct Held {
     pub name: String,
-    pub has_memory_limit: bool,
     /// Whether it may be removed while the next trial runs.
     may_overlap: bool,
 }
@@ -42,7 +41,6 @@ impl Resources {
     pub fn add_container(&mut self, purpose: Purpose, spec: &ContainerSpec, may_overlap: bool) {
         self.containers[purpose as usize] = Some(Held {
             name: spec.name.clone(),
-            has_memory_limit: spec.memory_mb.is_some(),
             may_overlap,
         });
     }

@@ -19,13 +19,12 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::engine::{failure, status, with_labels};
-use super::limits::Limited;
 use super::{Docker, JOB_LABEL, OWNER_LABEL, STACK_LABEL};
 use crate::sandbox::stack::files::Files;
 use crate::sandbox::stream::{
     Download, Downloaded, Exit, Firewall, GateSetup, Guest, GuestError, Sink,
 };
-use crate::sandbox::{ContainerSpec, EngineError, Network, Sidecars, Stack};
+use crate::sandbox::{ContainerSpec, EngineError, Limited, Network, Sidecars, Stack};
 use crate::task::CollectHook;
 use crate::task::compose::{MAIN, entries_mut};
 use model::Model;

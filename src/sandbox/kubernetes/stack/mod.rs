@@ -246,10 +246,9 @@ impl Kubernetes {
     ) -> Result<String, EngineError> {
         let container = running.containers.get(service).map_or(MAIN, String::as_str);
         match self.pods.fate_of(name, container).await {
-            Ok(Fate::Exited {
-                code,
-                out_of_memory,
-            }) => Ok(ended(service, code, out_of_memory)),
+            Ok(Fate::Exited { code, memory_kill }) => {
+                Ok(ended(service, code, memory_kill.is_some()))
+            }
             Err(EngineError::Pod(PodFault::Severed, why)) => {
                 Ok(format!("the service {service} is lost: {why}"))
             }
