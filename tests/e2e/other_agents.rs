@@ -218,6 +218,11 @@ fn mini_script() -> Value {
 #[test]
 #[ignore = "slow: makes a bundle of 800 MB"]
 fn mini_swe_agent_solves_a_task_over_each_api() {
+    let checks = Workspace::new().exec(&["doctor", "--agent=mini-swe-agent"]);
+    assert_has(
+        &checks.expect(0).stdout,
+        &["mini-swe-agent 2.", "not checked"],
+    );
     for model in [CLAUDE, OLD_GPT, GEMINI] {
         solve("mini-swe-agent", model, mini_script(), "", &[]).assert_shows_the_work(2);
     }
