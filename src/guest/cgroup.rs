@@ -49,20 +49,27 @@ impl Cgroup {
 
     /// A cgroup above this one with the same limit fills first, since it holds a little memory of
     /// its own, and the kernel counts that there. crun makes one under any engine, which shows only
-    /// in that this cgroup never met its own limit. Linux before 5.19 keeps no peak.
+    /// in that this cgroup never met its own limit.
     fn has_filled_parent(&self, limit: u64, is_limit_above: bool) -> bool {
-        let peak = number(&self.memory_events.with_file_name("memory.peak"), "");
         (is_limit_above || number(&self.memory_events, "max ") == Some(0))
-            && peak.map_or(is_limit_above, |peak| peak + (4 << 20) >= limit)
+            && self
+                .peak()
+                .map_or(is_limit_above, |peak| peak + (4 << 20) >= limit)
+    }
+
+    /// Cgroup v2 keeps none before Linux 5.19.
+    fn peak(&self) -> Option<u64> {
+        self.either(["memory.peak", "memory.max_usage_in_bytes"])
+    }
+
+    fn either(&self, names: [&str; 2]) -> Option<u64> {
+        let mut files = names.iter().map(|it| self.memory_events.with_file_name(it));
+        files.find_map(|file| number(&file, ""))
     }
 
     fn has_filled(&self, machine_bytes: u64) -> bool {
-        let either = |names: [&str; 2]| {
-            let mut files = names.iter().map(|it| self.memory_events.with_file_name(it));
-            files.find_map(|file| number(&file, ""))
-        };
-        let peak = either(["memory.peak", "memory.max_usage_in_bytes"]);
-        let limit = either(["memory.max", "memory.limit_in_bytes"]);
+        let peak = self.peak();
+        let limit = self.either(["memory.max", "memory.limit_in_bytes"]);
         match (
             limit.filter(|it| *it < machine_bytes),
             number(&self.memory_events, "oom "),

@@ -94,3 +94,20 @@ fn with_no_peak_a_kill_under_a_limit_above_is_the_containers_own() {
     assert!(cgroup.has_filled_memory(Some(1_000_000), true));
     assert!(!cgroup.has_filled_memory(Some(1_000_000), false));
 }
+
+#[test]
+fn cgroup_v1_has_a_peak_under_a_limit_above_too() {
+    for (peak, has_filled) in [("20000000", false), ("100000000", true)] {
+        let root = tempfile::tempdir().unwrap();
+        let dir = root.path().join("memory");
+        fs::create_dir(&dir).unwrap();
+        fs::write(dir.join("memory.oom_control"), "oom_kill 1").unwrap();
+        fs::write(dir.join("memory.limit_in_bytes"), "100000000").unwrap();
+        fs::write(dir.join("memory.max_usage_in_bytes"), peak).unwrap();
+        let cgroup = Cgroup::find(root.path(), "");
+        assert_eq!(
+            cgroup.has_filled_memory(Some(100_000_000), true),
+            has_filled
+        );
+    }
+}
