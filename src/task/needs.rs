@@ -18,10 +18,10 @@ pub struct Needs {
 }
 
 impl Task {
-    /// A trial that only grades saved work has no container for an agent.
+    /// A trial that only grades saved work has no container for an agent, unless its tests run in one.
     pub fn needs(&self, has_agent: bool, force_build: bool) -> Needs {
         let mut needs = Needs::default();
-        if has_agent {
+        if has_agent || !self.config.verifier.is_separate {
             needs.memory_mb = needs.add_images(self, self.agent_container(force_build));
         }
         let (agent_mb, stages) = (needs.memory_mb, self.stages());

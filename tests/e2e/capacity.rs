@@ -170,4 +170,12 @@ fn the_budget_is_the_engines_memory_unless_it_is_lifted() {
             is_limited
         );
     }
+
+    // With no agent, the tests still take a container like the agent's.
+    let space = Workspace::new();
+    space.task("a");
+    space.task("b");
+    space.run(&["--keep=all", &most]).expect(0);
+    (space.exec(&["regrade", "jobs/job", "--job-name=again"])).expect(0);
+    assert!(!overlap(&space.job_named("again"), "a", "b"));
 }

@@ -136,7 +136,7 @@ impl Job {
         let planned = &self.plan.trials[index];
         let work = self.work(index, &self.trial_dir(index));
         let task = &self.inputs.tasks[&planned.task];
-        let has_agent = matches!(work, Work::Agent(_)) || !task.config.verifier.is_separate;
+        let has_agent = matches!(work, Work::Agent(_));
         task.needs(has_agent, self.plan.settings.force_build)
     }
 
