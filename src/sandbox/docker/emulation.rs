@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::sandbox::stream::{Command, Guest, GuestError, Output, Program};
 use crate::sandbox::{EngineError, Image};
+use crate::text::pattern;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -50,13 +51,15 @@ impl Emulator {
 /// Whether a build's or a service's output says that the engine cannot start its program. Where the
 /// image is not known to be for another processor, only its shell counts.
 pub fn is_lacking(output: &str, is_foreign: bool) -> bool {
-    // The lower case is the runtime's. A shell that meets a broken program writes "Exec".
-    let mut failures = output.match_indices("exec format error");
-    failures.any(|(at, _)| {
-        is_foreign
-            || ["/sh: ", "/bash: "]
-                .iter()
-                .any(|it| output[..at].ends_with(it))
+    // As runc, crun and Docker's init say it. A shell that meets a broken program has other words.
+    let failure = pattern!(
+        r"(\S*): exec format error"
+        r"|exec container process `(.*)`: Exec format error"
+        r"|FATAL tini.* exec (.*) failed: Exec format error"
+    );
+    failure.captures_iter(output).any(|found| {
+        let (_, [program]) = found.extract();
+        is_foreign || program.ends_with("/sh") || program.ends_with("/bash")
     })
 }
 
@@ -67,3 +70,6 @@ pub fn lacking(doing: &str) -> EngineError {
          no emulator for it\n  {REMEDY}"
     ))
 }
+
+#[cfg(test)]
+mod tests;

@@ -133,6 +133,19 @@ fn the_lack_of_an_emulator_is_the_engines_fault_and_no_score() {
 }
 
 #[test]
+fn the_lack_of_an_emulator_shows_under_the_engines_init_too() {
+    let (space, registry) = (Workspace::new(), Registry::start());
+    let alien = registry.push_unrunnable("alien");
+    prebuilt(&space, "a", &registry.push("own", NATIVE, "")).services(&format!(
+        "services:
+  main: {{depends_on: {{side: {{condition: service_completed_successfully}}}}}}
+  side: {{image: '{alien}', init: true, command: cp /mark /copy}}"
+    ));
+    space.run(&["--max-retries=0"]).expect(1);
+    (space.job().trial("a")).assert_error("EngineError", &["no emulator"]);
+}
+
+#[test]
 fn a_services_own_broken_program_is_not_blamed_on_the_emulator() {
     let (space, registry) = (Workspace::new(), Registry::start());
     let image = registry.push("plain", FOREIGN, FOREIGN);
